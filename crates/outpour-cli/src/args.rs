@@ -1,0 +1,230 @@
+//! The command line.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Parser, Subcommand};
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use crate::Failure;
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done; 1 failed; 2 bad usage, config or input; 3 recorded, but not all delivered.";
+
+/// A transactional outbox: record events in your database's transactions, and have them delivered at least once, in order
+/// for each key.
+#[derive(Parser)]
+#[command(name = "outpour", version, after_help = EXIT_CODES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// A postgres:// URL or a SQLite file [default: the config's, else outpour.db]
+    #[arg(long, global = true, env = "OUTPOUR_DATABASE", hide_env_values = true, value_name = "URL|PATH")]
+    pub database: Option<String>,
+    /// The config file [default: outpour.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Report in JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// The least that is logged: error, warn or info
+    #[arg(long, global = true, env = "OUTPOUR_LOG", value_name = "LEVEL")]
+    pub log: Option<tracing::Level>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Record the events of a file, all or none; with --to, also deliver them
+    Publish(Publish),
+    /// Run the relay, until it is stopped
+    Run(Run),
+    /// Create or upgrade the outbox's tables
+    Migrate(Migrate),
+    /// Show each destination's state, backlog and last error
+    Status,
+    /// List, show, replay or purge dead letters
+    #[command(subcommand)]
+    Dead(Dead),
+    /// Drop a destination's cursor, parked events and dead letters, so that it stops holding back retention
+    Forget(Forget),
+}
+
+#[derive(clap::Args)]
+pub struct Delivery {
+    /// Deliver to this alone: an http(s) URL, stdout, or the name of a destination in the config
+    #[arg(long, value_name = "URL")]
+    pub to: Option<String>,
+    /// The name under which the outbox remembers --to [default: its host and a hash of the URL]
+    #[arg(long, requires = "to")]
+    pub name: Option<String>,
+    /// When waiting for delivery to finish, give up once nothing was delivered for this long
+    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    pub wait: Duration,
+    /// This version has no server, so the only choice is off
+    #[arg(long, value_parser = ["off"], value_name = "ADDRESS")]
+    pub listen: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Publish {
+    /// JSON Lines, a JSON array, or objects one after another [default: standard input]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub delivery: Delivery,
+    #[command(flatten)]
+    pub bare: Bare,
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "For records that are bare payloads")]
+pub struct Bare {
+    /// The type of every event
+    #[arg(long = "type", value_name = "NAME", group = "typed")]
+    pub event_type: Option<String>,
+    /// The field that holds the type, as a dotted path
+    #[arg(long, value_name = "FIELD", group = "typed")]
+    pub type_from: Option<String>,
+    /// The field that holds the key, as a dotted path
+    #[arg(long, value_name = "FIELD", requires = "typed")]
+    pub key_from: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub delivery: Delivery,
+    /// Exit once nothing is pending
+    #[arg(long)]
+    pub until_idle: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// Print the SQL instead of running it, for Flyway and the like
+    #[arg(long)]
+    pub print: bool,
+    /// The version that the tables are at
+    #[arg(long, requires = "print", default_value_t = 0, value_name = "N")]
+    pub from: usize,
+    /// Let a PostgreSQL role emit events, and nothing more
+    #[arg(long, value_name = "ROLE")]
+    pub grant: Vec<String>,
+    /// Let a PostgreSQL role run the relay and the commands, but not change the schema
+    #[arg(long, value_name = "ROLE")]
+    pub grant_relay: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Dead {
+    /// List dead letters, newest first: 100 unless told otherwise
+    List(Selection),
+    /// Show a dead letter with its event
+    Show {
+        /// The event's id
+        id: Uuid,
+        /// Only this destination's
+        #[arg(long, value_name = "NAME")]
+        destination: Option<String>,
+    },
+    /// Have dead letters sent again
+    Replay(DeadChange),
+    /// Delete dead letters
+    Purge(DeadChange),
+}
+
+#[derive(clap::Args)]
+pub struct DeadChange {
+    /// The events' ids
+    #[arg(value_name = "ID", conflicts_with_all = ["all", "id", "limit"])]
+    pub ids: Vec<Uuid>,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which dead letters")]
+pub struct Selection {
+    /// All that the other options let through
+    #[arg(long, conflicts_with = "limit")]
+    pub all: bool,
+    /// Only so many, the newest
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Of this destination
+    #[arg(long, value_name = "NAME")]
+    pub destination: Option<String>,
+    /// Of this type; * stands for any text
+    #[arg(long = "type", value_name = "PATTERN")]
+    pub event_type: Option<String>,
+    /// With this key
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Of this tenant
+    #[arg(long)]
+    pub tenant: Option<String>,
+    /// With this event id
+    #[arg(long)]
+    pub id: Option<Uuid>,
+    /// With this text in the reason
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// That failed since then: 2024-05-01T12:00:00Z, or 2h for two hours ago
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    pub since: Option<Timestamp>,
+    /// That failed before then
+    #[arg(long, value_parser = time, value_name = "TIME")]
+    pub until: Option<Timestamp>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Confirmation")]
+pub struct Consent {
+    /// Don't ask
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Only count
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Forget {
+    /// The destination, as `outpour status` names it
+    pub name: String,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .ok_or("write a time with its offset, like 2024-05-01T12:00:00Z, or how long ago, like 2h")
+}
+
+impl Args {
+    pub fn read() -> Result<Self, Failure> {
+        Self::try_parse().map_err(|error| {
+            // clap quotes the argument that it can't place, and a URL may hold a password.
+            let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());
+            let urls = arguments
+                .filter_map(|argument| Some(argument.split_once("://")?.1.to_owned()).filter(|url| !url.is_empty()));
+            let plain = error.to_string();
+            let hidden = urls.fold(plain.clone(), |text, url| text.replace(&format!("://{url}"), "://..."));
+            if hidden == plain {
+                error.exit();
+            }
+            Failure::invalid(hidden.trim_start_matches("error: "))
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! `outpour dead`.
+
+use outpour::{
+    Outbox,
+    admin::{DeadFilter, DeadLetter, DeadLetterDetail},
+};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::{
+    Failure, Setup,
+    args::{Dead, DeadChange, Selection},
+    output::{self, as_text, counted},
+};
+
+const LISTED_BY_DEFAULT: usize = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Replay,
+    Purge,
+}
+
+pub async fn dead(setup: &Setup, command: Dead) -> Result<(), Failure> {
+    let outbox = setup.open().await?;
+    match command {
+        Dead::List(selection) => list(setup, &outbox, &selection).await,
+        Dead::Show { id, destination } => show(setup, &outbox, id, destination).await,
+        Dead::Replay(args) => change(setup, &outbox, args, Action::Replay).await,
+        Dead::Purge(args) => change(setup, &outbox, args, Action::Purge).await,
+    }
+}
+
+fn filter(selection: &Selection) -> DeadFilter {
+    let mut filter = DeadFilter::default();
+    (filter.destination, filter.event_type) = (selection.destination.clone(), selection.event_type.clone());
+    (filter.key, filter.tenant, filter.reason) =
+        (selection.key.clone(), selection.tenant.clone(), selection.reason.clone());
+    (filter.id, filter.since, filter.until, filter.limit) =
+        (selection.id, selection.since, selection.until, selection.limit);
+    filter
+}
+
+/// Prints page by page, so that any number of them takes the same memory.
+async fn list(setup: &Setup, outbox: &Outbox, selection: &Selection) -> Result<(), Failure> {
+    let mut filter = filter(selection);
+    let is_capped = !selection.all && filter.limit.is_none();
+    filter.limit = if is_capped { Some(LISTED_BY_DEFAULT) } else { filter.limit };
+    let (mut letters, mut listed) = (outbox.dead_letters(filter).await?, 0);
+    while let page @ [_, ..] = &letters.next_page().await?[..] {
+        if setup.json {
+            let members = page.iter().map(output::json).collect::<Result<Vec<_>, _>>()?.join(",\n");
+            output::print(format_args!("{}{members}", if listed == 0 { "[" } else { ",\n" }))?;
+        } else {
+            let heading = ["ID", "DESTINATION", "TYPE", "KEY", "ATTEMPTS", "FAILED AT", "REASON"].map(String::from);
+            output::print(output::table((listed == 0).then_some(heading).into_iter().chain(page.iter().map(row))))?;
+        }
+        listed += page.len();
+    }
+    match (setup.json, listed) {
+        (true, 0) => output::print("[]\n")?,
+        (true, _) => output::print("]\n")?,
+        (false, 0) => output::print("There are no such dead letters.\n")?,
+        (false, _) => {}
+    }
+    if is_capped && listed == LISTED_BY_DEFAULT {
+        output::note(format_args!("these are the newest {listed}; --all or --limit shows more"));
+    }
+    Ok(())
+}
+
+fn row(letter: &DeadLetter) -> [String; 7] {
+    [
+        letter.id.to_string(),
+        letter.destination.clone(),
+        letter.event_type.clone(),
+        letter.key.clone().unwrap_or("-".into()),
+        letter.attempts.to_string(),
+        format!("{:.0}", letter.failed_at),
+        letter.reason.clone(),
+    ]
+}
+
+fn not_found(id: Uuid) -> Failure {
+    Failure::invalid(format!("there is no such dead letter with the id {id}; see `outpour dead list`"))
+}
+
+async fn show(setup: &Setup, outbox: &Outbox, id: Uuid, destination: Option<String>) -> Result<(), Failure> {
+    let mut filter = DeadFilter::default();
+    (filter.id, filter.destination) = (Some(id), destination);
+    let mut details = Vec::new();
+    for letter in outbox.dead_letters(filter).await?.next_page().await? {
+        details.extend(outbox.dead_letter_detail(letter).await?);
+    }
+    if details.is_empty() {
+        return Err(not_found(id));
+    }
+    // One for each destination at which the event died.
+    details
+        .iter()
+        .try_for_each(|detail| if setup.json { output::print_json(detail) } else { output::print(describe(detail)) })
+}
+
+fn describe(DeadLetterDetail { letter, event, .. }: &DeadLetterDetail) -> String {
+    let names = ["id", "destination", "type", "key", "attempts", "failed at", "reason"];
+    let mut fields: Vec<_> = names.into_iter().zip(row(letter)).collect();
+    fields.extend(event.tenant.clone().map(|tenant| ("tenant", tenant)));
+    fields.extend([("time", event.time.to_string()), ("content type", event.media_type().into())]);
+    fields.extend(event.headers.iter().map(|(name, value)| ("header", format!("{name}: {value}"))));
+    let data = String::from_utf8_lossy(event.data.as_deref().unwrap_or_default());
+    let data: String = data.lines().map(|line| as_text(line) + "\n").collect();
+    output::table(fields.into_iter().map(|(name, value)| [name.into(), value])) + "\n" + &data
+}
+
+async fn change(setup: &Setup, outbox: &Outbox, args: DeadChange, action: Action) -> Result<(), Failure> {
+    let DeadChange { mut ids, selection, consent } = args;
+    let (verb, done) = if action == Action::Replay { ("replay", "replayed") } else { ("purge", "purged") };
+    let chosen = filter(&selection);
+    if ids.is_empty() && !selection.all && chosen == DeadFilter::default() {
+        return Err(Failure::invalid(format!(
+            "say which dead letters to {verb}: their ids, a filter such as --type, or --all"
+        )));
+    }
+    ids.sort();
+    ids.dedup();
+    let with_id = |id: &Uuid| {
+        let mut filter = chosen.clone();
+        filter.id = Some(*id);
+        filter
+    };
+    let filters = if ids.is_empty() { vec![chosen.clone()] } else { ids.iter().map(with_id).collect() };
+
+    let (mut groups, mut count) = (Vec::new(), 0);
+    for filter in filters {
+        let id = filter.id;
+        let letters = outbox.dead_letters(filter).await?;
+        count += match (letters.count().await?, id) {
+            (0, Some(id)) => return Err(not_found(id)),
+            (found, _) => found,
+        };
+        groups.push(letters);
+    }
+    if consent.dry_run {
+        return setup.summarize(
+            &json!({done: count, "dry_run": true}),
+            format_args!("would {verb} {}", counted(count, "dead letter")),
+        );
+    }
+    if ids.is_empty() && chosen.id.is_none() && count > 0 && !consent.yes {
+        output::confirm(&format!("{verb} {}", counted(count, "dead letter")))?;
+    }
+    let mut changed = 0;
+    for letters in groups {
+        changed += if action == Action::Replay { letters.replay().await? } else { letters.purge().await? };
+    }
+    let next = if action == Action::Replay && changed > 0 {
+        "; a running relay sends them within seconds, or else the next one"
+    } else {
+        ""
+    };
+    setup.summarize(
+        &json!({done: changed, "dry_run": false}),
+        format_args!("{done} {}{next}", counted(changed, "dead letter")),
+    )
+}

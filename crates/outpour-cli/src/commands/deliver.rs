@@ -1,0 +1,132 @@
+//! Runs a relay until a signal comes or, if asked, until its work is done.
+
+use std::{future::pending, time::Duration};
+
+use indicatif::ProgressBar;
+use outpour::{
+    RelayBuilder,
+    admin::{Progress, Watch},
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Failure, Setup, output::counted};
+
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+
+/// What to wait for.
+pub struct Goal<'a> {
+    pub watch: Watch,
+    /// How long nothing may be delivered.
+    pub wait: Duration,
+    pub bar: &'a ProgressBar,
+}
+
+#[derive(PartialEq)]
+pub enum End {
+    Done,
+    Stalled(Duration),
+    Signalled,
+    OutputClosed,
+}
+
+pub async fn deliver(setup: &Setup, relay: RelayBuilder, goal: Option<Goal<'_>>) -> Result<(End, Progress), Failure> {
+    let mut signals =
+        Signals::listen().map_err(|error| Failure::failed(format!("can't listen for signals: {error}")))?;
+    let relay = relay.start().await?;
+    let mut progress = Progress::default();
+    let end = tokio::select! {
+        end = follow(goal.as_ref(), &mut progress) => end,
+        () = signals.next() => End::Signalled,
+        () = setup.stdout.closed() => End::OutputClosed,
+    };
+    tracing::info!("stopping");
+    tokio::select! {
+        () = relay.shutdown() => {}
+        () = signals.next() => return Err(Failure::failed("stopped at once; the latest events will be sent again")),
+    }
+    if let Some(goal) = goal.filter(|_| end != End::Done) {
+        progress = look(&goal.watch).await.unwrap_or(progress);
+    }
+    Ok((if progress.done { End::Done } else { end }, progress))
+}
+
+/// The relay reports trouble with the database, and outlasts it.
+async fn look(watch: &Watch) -> Option<Progress> {
+    timeout(Duration::from_secs(5), watch.progress()).await.ok()?.ok()
+}
+
+async fn follow(goal: Option<&Goal<'_>>, progress: &mut Progress) -> End {
+    let Some(goal) = goal else { return pending().await };
+    let mut moved = Instant::now();
+    while !progress.done {
+        if moved.elapsed() >= goal.wait {
+            return End::Stalled(goal.wait);
+        }
+        sleep(LOOK_EVERY).await;
+        if let Some(now) = look(&goal.watch).await {
+            if (now.delivered, now.dead) != (progress.delivered, progress.dead) {
+                moved = Instant::now();
+            }
+            goal.bar.set_position(now.delivered + now.dead);
+            *progress = now;
+        }
+    }
+    End::Done
+}
+
+/// Exit code 3, unless all was delivered. `resume` is the command that carries on.
+pub fn verdict(end: &End, progress: &Progress, resume: &str) -> Result<(), Failure> {
+    let why = match end {
+        End::Done => None,
+        End::Stalled(wait) => Some(format!("nothing was delivered for {}", humantime::format_duration(*wait))),
+        End::Signalled => Some("interrupted".into()),
+        End::OutputClosed => Some("standard output was closed".into()),
+    };
+    let pending = why.map(|why| {
+        let error = progress.last_error.as_ref().map(|error| format!(" (last error: {error})")).unwrap_or_default();
+        format!("{why}{error}. The events are safe in the outbox; to deliver the rest, run {resume}")
+    });
+    let dead = (progress.dead > 0).then(|| {
+        format!(
+            "{} could not be delivered, and {} safe among the dead letters. See why with `outpour dead list`; to send them again, \
+             run `outpour dead replay --all` and then {resume}",
+            counted(progress.dead, "event"),
+            if progress.dead == 1 { "is" } else { "are" },
+        )
+    });
+    let problems: Vec<_> = pending.into_iter().chain(dead).collect();
+    if problems.is_empty() { Ok(()) } else { Err(Failure::undelivered(problems.join(". "))) }
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

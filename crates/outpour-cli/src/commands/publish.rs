@@ -1,0 +1,107 @@
+//! `outpour publish`: check the whole input, record it in one transaction, and perhaps deliver it.
+
+use std::{
+    io::{IsTerminal, stdout},
+    time::Instant,
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use outpour::{Event, Outbox, Start, admin::Until};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::deliver::{Goal, deliver, verdict};
+use crate::{Failure, Setup, args::Publish, input::Input, output::counted};
+
+const BATCH_EVENTS: usize = 2000;
+const BATCH_BYTES: usize = 2 << 20;
+
+pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
+    let started = Instant::now();
+    let destination = setup.destination(&args.delivery, Start::Now)?;
+    let input = Input::open(args.file.as_deref(), args.bare)?;
+    let checking = bar("checking", "{bytes}/{total_bytes}", input.bytes());
+    let count = input.events(|file| checking.wrap_read(file))?.try_fold(0, |count, event| event.map(|_| count + 1));
+    let count = count.map_err(nothing_recorded)?;
+    drop(checking);
+
+    let outbox = setup.migrate_and_open().await?;
+    if let Some(destination) = &destination {
+        outbox.register(destination).await?;
+    }
+    let recorded = record(&outbox, input, count).await?;
+    let mut summary = format!("recorded {} in {}", counted(recorded, "event"), setup.database);
+    let mut report = json!({"database": setup.database.to_string(), "recorded": recorded});
+
+    let mut result = Ok(());
+    if let Some(destination) = destination {
+        let name = destination.name().to_owned();
+        let bar = if args.delivery.to.as_deref() == Some("stdout") && stdout().is_terminal() {
+            ProgressBar::hidden()
+        } else {
+            bar("delivering", EVENTS, recorded)
+        };
+        let delivered = async {
+            let goal =
+                Goal { watch: outbox.watch(&[&name], Until::CaughtUp).await?, wait: args.delivery.wait, bar: &bar };
+            // Only `run` deletes old events: this command may not know the retention that the relay was given.
+            deliver(setup, outbox.relay().destination(destination).retention(None), Some(goal)).await
+        };
+        let (end, progress) = delivered.await.map_err(|failure| failure.at(format_args!("{summary}, but")))?;
+        summary += &format!(", delivered {} to {name}", indicatif::HumanCount(progress.delivered));
+        (report["destination"], report["delivered"], report["dead"]) =
+            (name.into(), progress.delivered.into(), progress.dead.into());
+        result = verdict(&end, &progress, "`outpour run --until-idle` with the same --to");
+    }
+    setup.summarize(&report, format_args!("{summary} ({:.2} s)", started.elapsed().as_secs_f64()))?;
+    result
+}
+
+fn nothing_recorded(mut failure: Failure) -> Failure {
+    failure.message += if failure.message.ends_with('?') { " Nothing was recorded" } else { ". Nothing was recorded" };
+    failure
+}
+
+/// Reads on another thread, so that parsing and the database work side by side.
+async fn record(outbox: &Outbox, input: Input, count: u64) -> Result<u64, Failure> {
+    let (batches, mut received) = mpsc::channel(1);
+    let reading = tokio::task::spawn_blocking(move || {
+        let mut events = input.events(|file| file)?.peekable();
+        while events.peek().is_some() && batches.blocking_send(next_batch(&mut events)?).is_ok() {}
+        Ok(())
+    });
+    let (bar, mut recorded) = (bar("recording", EVENTS, count), 0);
+    let adding = async {
+        let mut recording = outbox.begin().await?;
+        while let Some(batch) = received.recv().await {
+            recorded += batch.len() as u64;
+            recording.add(batch).await?;
+            bar.set_position(recorded);
+        }
+        // The channel closes on an error too, so only the reader knows that the input was whole.
+        reading.await.unwrap_or_else(|panic| Err(Failure::failed(panic))).map(|()| recording)
+    };
+    adding.await.map_err(nothing_recorded)?.commit().await.map_err(|error| Failure::from(error).at("can't commit"))?;
+    Ok(recorded)
+}
+
+fn next_batch(events: &mut impl Iterator<Item = Result<Event, Failure>>) -> Result<Vec<Event>, Failure> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while batch.len() < BATCH_EVENTS
+        && bytes < BATCH_BYTES
+        && let Some(event) = events.next().transpose()?
+    {
+        bytes += event.data.as_ref().map_or(0, |data| data.len());
+        batch.push(event);
+    }
+    Ok(batch)
+}
+
+const EVENTS: &str = "{human_pos}/{human_len}";
+
+/// It shows only on a terminal, and is cleared when dropped.
+fn bar(doing: &'static str, amount: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{msg:10}} {{wide_bar}} {amount}, {{eta}} left"));
+    let bar = ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
+}

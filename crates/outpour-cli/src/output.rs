@@ -1,0 +1,70 @@
+//! Writing for people and for programs. Reports go to standard output, and all else to standard error.
+
+use std::{
+    fmt::Display,
+    io::{ErrorKind, IsTerminal, Write, stderr, stdin, stdout},
+};
+
+use serde::Serialize;
+
+use crate::Failure;
+
+pub fn print(text: impl Display) -> Result<(), Failure> {
+    let mut out = stdout().lock();
+    out.write_all(text.to_string().as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Failure::unread(),
+        _ => Failure::failed(format!("can't write to standard output: {error}")),
+    })
+}
+
+pub fn json(value: &impl Serialize) -> Result<String, Failure> {
+    serde_json::to_string(value).map_err(Failure::failed)
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    print(json(value)? + "\n")
+}
+
+pub fn note(text: impl Display) {
+    let lines: Vec<_> = text.to_string().lines().map(as_text).collect();
+    let _ = writeln!(stderr(), "{}", lines.join("\n"));
+}
+
+/// Keeps a terminal from obeying what users and receivers wrote.
+pub fn as_text(text: &str) -> String {
+    text.chars().fold(String::new(), |mut shown, c| {
+        if c.is_control() {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
+
+/// Such as `1 event` and `20,000 events`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| as_text(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+/// `plan` completes "This would …".
+pub fn confirm(plan: &str) -> Result<(), Failure> {
+    if !stdin().is_terminal() {
+        return Err(Failure::invalid(format!("this would {plan}; add --yes to go ahead, or --dry-run to only count")));
+    }
+    let _ = write!(stderr(), "This would {plan}. Go ahead? [y/N] ");
+    let answer = stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::failed("not confirmed; nothing was changed")),
+    }
+}

@@ -1,0 +1,101 @@
+//! A named receiver of events, with its settings and their defaults.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{Error, Result, Retry, engine::Filter, sink::Sink};
+
+const MAX_CONCURRENCY: usize = 10_000;
+
+/// Where events go, which ones, and how hard to try.
+///
+/// The name is its identity: the outbox remembers under it what has been delivered.
+#[derive(Clone)]
+#[must_use]
+pub struct Destination {
+    pub(crate) name: String,
+    pub(crate) sink: Arc<dyn Sink>,
+    pub(crate) filter: Filter,
+    pub(crate) concurrency: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) retry: Retry,
+    pub(crate) start: Start,
+}
+
+/// Where in the log a destination begins, the first time that the outbox hears of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// With all that is retained.
+    #[default]
+    Oldest,
+    /// With whatever commits from now on, even in a transaction that is already open.
+    Now,
+}
+
+impl Destination {
+    /// A destination that wants every event.
+    pub fn new(name: impl Into<String>, sink: impl Sink) -> Self {
+        let manner = sink.manner();
+        Self {
+            name: name.into(),
+            sink: Arc::new(sink),
+            filter: Filter::default(),
+            concurrency: manner.concurrency,
+            timeout: manner.timeout,
+            retry: Retry::default(),
+            start: Start::default(),
+        }
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Wants only these types. In a pattern, `*` stands for any text.
+    pub fn types(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.filter.types = Some(patterns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The most calls in flight; 64 for most sinks.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// How long one call may take; 30 s for most sinks.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How failed events are tried again.
+    pub fn retry(self, retry: Retry) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Where it begins, if it is new.
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Says what is wrong with settings that can't work, as starting a relay does.
+    pub fn validate(&self) -> Result<()> {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        let problem = if !(1..=255).contains(&self.name.len())
+            || !self.name.chars().all(is_plain)
+            || self.name.starts_with('-')
+        {
+            "a destination's name must be 1 to 255 letters, digits, dots, hyphens and underscores, and not start with a hyphen".into()
+        } else if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
+            format!("concurrency must be from 1 to {MAX_CONCURRENCY}")
+        } else if self.timeout.is_zero() {
+            "timeout must be more than zero".into()
+        } else if self.filter.types.as_ref().is_some_and(|types| types.is_empty() || types.iter().any(String::is_empty))
+        {
+            "types must not be empty, or every event would be passed over; leave it out to get all".into()
+        } else {
+            return self.retry.validate();
+        };
+        Err(Error::invalid(problem))
+    }
+}

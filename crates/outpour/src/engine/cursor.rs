@@ -1,0 +1,124 @@
+//! A lane's place in the log: a high-water mark, and the numbers below it that are still open.
+
+use std::{collections::BTreeMap, mem, ops::Range};
+
+use rangemap::RangeSet;
+use uuid::Uuid;
+
+use super::Seq;
+
+/// The highest row read. Its id shows whether the number still means the same event.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub seq: Seq,
+    pub id: Option<Uuid>,
+}
+
+/// A number is open while its event is being delivered, or may still commit.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Cursor {
+    pub mark: Mark,
+    pub open: RangeSet<Seq>,
+}
+
+/// Turns one stored cursor into the next. Open ranges are known by their start.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct CursorChange {
+    pub mark: Mark,
+    pub delete: Vec<Seq>,
+    pub put: Vec<Range<Seq>>,
+}
+
+/// The stored cursor, and how far the lane has come since.
+pub(super) struct Progress {
+    stored: Cursor,
+    pub mark: Mark,
+    closed: RangeSet<Seq>,
+}
+
+impl Progress {
+    pub fn new(stored: Cursor) -> Self {
+        Self { mark: stored.mark, stored, closed: RangeSet::new() }
+    }
+
+    pub fn close(&mut self, seq: Seq) {
+        self.close_range(seq..seq.next());
+    }
+
+    pub fn close_range(&mut self, range: Range<Seq>) {
+        self.closed.insert(range);
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.mark != self.stored.mark || !self.closed.is_empty()
+    }
+
+    /// Costs as much as has changed, however many gaps there are.
+    pub fn take_change(&mut self) -> CursorChange {
+        let closed = mem::take(&mut self.closed);
+        let open = &mut self.stored.open;
+        let old_end = self.stored.mark.seq.next();
+        // One number lower than the new rows, to take in a stored range that they join.
+        let grown = (self.mark.seq >= old_end).then(|| self.stored.mark.seq..self.mark.seq.next());
+
+        let touched = closed.iter().chain(&grown).flat_map(|range| open.overlapping(range));
+        let mut before: BTreeMap<Seq, Seq> = touched.map(|range| (range.start, range.end)).collect();
+        let mut changed: RangeSet<Seq> = before.iter().map(|(&start, &end)| start..end).collect();
+        if let Some(grown) = grown {
+            open.insert(old_end..grown.end);
+            changed.insert(old_end..grown.end);
+        }
+        closed.into_iter().for_each(|range| open.remove(range));
+
+        let after = changed.iter().flat_map(|range| open.overlapping(range));
+        let put = after.filter(|range| before.remove(&range.start) != Some(range.end)).cloned().collect();
+        self.stored.mark = self.mark;
+        CursorChange { mark: self.mark, delete: before.into_keys().collect(), put }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn saved_changes_add_up_to_the_open_numbers() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut progress = Progress::new(Cursor::default());
+            let (mut rows, mut expected) = (BTreeMap::new(), BTreeSet::new());
+            for _ in 0..30 {
+                let old = progress.mark.seq.0;
+                progress.mark.seq.0 += random.i64(0..8);
+                expected.extend(old + 1..=progress.mark.seq.0);
+                expected.retain(|&seq| {
+                    let stays = random.u8(..4) > 0;
+                    if !stays {
+                        progress.close(Seq(seq));
+                    }
+                    stays
+                });
+                let change = progress.take_change();
+                for start in change.delete {
+                    assert!(rows.remove(&start).is_some(), "seed {seed}: deleted a range that isn't stored");
+                }
+                rows.extend(change.put.into_iter().map(|range| (range.start, range.end)));
+                let stored: Vec<i64> = rows.iter().flat_map(|(start, end)| start.0..end.0).collect();
+                assert_eq!(stored, Vec::from_iter(expected.iter().copied()), "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_save_leaves_untouched_gaps_alone() {
+        let open = (0..100_000).map(|n| Seq(2 * n + 1)..Seq(2 * n + 2)).collect();
+        let mut progress = Progress::new(Cursor { mark: Mark { seq: Seq(200_000), id: None }, open });
+        progress.mark.seq = Seq(1_000_000_000);
+        progress.close(Seq(7));
+        let change = progress.take_change();
+        assert_eq!(change.delete, [Seq(7)]);
+        assert_eq!(change.put, [Seq(200_001)..Seq(1_000_000_001)]);
+    }
+}

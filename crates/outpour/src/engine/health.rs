@@ -1,0 +1,84 @@
+//! Whether a destination is down, and how often it may be tried while it is.
+
+use std::time::Duration;
+
+use super::Moment;
+
+const FAILURES_UNTIL_DOWN: u32 = 20;
+const TIME_UNTIL_DOWN: Duration = Duration::from_secs(30);
+const QUICKEST_PROBE: Duration = Duration::from_millis(100);
+const SLOWEST_PROBE: Duration = Duration::from_secs(1);
+
+pub(super) struct Health {
+    /// When the latest call that succeeded was started.
+    last_success: Option<Moment>,
+    streak: Option<Streak>,
+    next_probe: Moment,
+}
+
+/// Failures with no success between them.
+struct Streak {
+    since: Moment,
+    failures: u32,
+    down: bool,
+}
+
+impl Health {
+    pub fn new(last_success: Option<Moment>, down_since: Option<Moment>) -> Self {
+        let streak = down_since.map(|since| Streak { since, failures: FAILURES_UNTIL_DOWN, down: true });
+        Self { last_success, streak, next_probe: Moment::default() }
+    }
+
+    pub fn last_success(&self) -> Option<Moment> {
+        self.last_success
+    }
+
+    pub fn has_succeeded_since(&self, moment: Moment) -> bool {
+        self.last_success.is_some_and(|success| success > moment)
+    }
+
+    /// When the first failure of the current outage came.
+    pub fn down_since(&self) -> Option<Moment> {
+        self.streak.as_ref().filter(|streak| streak.down).map(|streak| streak.since)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.down_since().is_some()
+    }
+
+    /// Returns the start of the outage that this success ends, if any.
+    pub fn succeeded(&mut self, started: Moment) -> Option<Moment> {
+        self.last_success = self.last_success.max(Some(started));
+        self.streak.take().filter(|streak| streak.down).map(|streak| streak.since)
+    }
+
+    pub fn failed(&mut self, first_failed: Moment, now: Moment) {
+        // If others have got through since this event first failed, the fault is the event's.
+        if !self.has_succeeded_since(first_failed) {
+            let streak = self.streak.get_or_insert(Streak { since: now, failures: 0, down: false });
+            streak.failures = streak.failures.saturating_add(1);
+        }
+    }
+
+    /// Returns true if the destination goes down now.
+    pub fn tick(&mut self, now: Moment) -> bool {
+        let Some(streak) = self.streak.as_mut().filter(|streak| !streak.down) else { return false };
+        streak.down = streak.failures >= FAILURES_UNTIL_DOWN || now.since(streak.since) >= TIME_UNTIL_DOWN;
+        streak.down
+    }
+
+    pub fn next_tick(&self) -> Option<Moment> {
+        self.streak.as_ref().map(|streak| if streak.down { self.next_probe } else { streak.since + TIME_UNTIL_DOWN })
+    }
+
+    pub fn may_probe(&self, now: Moment) -> bool {
+        now >= self.next_probe
+    }
+
+    /// Probes slow down as the outage lasts, and at once if they hang, so that slots are free when it ends.
+    pub fn probed(&mut self, now: Moment, hanging: bool) {
+        let outage = self.down_since().map_or(Duration::ZERO, |since| now.since(since));
+        self.next_probe =
+            now + if hanging { SLOWEST_PROBE } else { (outage / 30).clamp(QUICKEST_PROBE, SLOWEST_PROBE) };
+    }
+}

@@ -1,0 +1,73 @@
+//! Numbers that must not be mixed up.
+
+use std::{ops::Add, time::Duration};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::Event;
+
+/// An event's number in the log. The first is 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Seq(pub i64);
+
+impl Seq {
+    pub const END: Self = Self(i64::MAX);
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// A row's number among one lane's parked and dead events. It grows in the order of parking.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Position(pub i64);
+
+/// Stands for a tenant and key. It is stored, so the function must never change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct KeyHash(pub i64);
+
+impl KeyHash {
+    pub fn of(event: &Event) -> Self {
+        let hash = match &event.key {
+            Some(key) => {
+                let tenant = event.tenant.as_ref().map_or(0, |tenant| xxh3_64(tenant.as_bytes()));
+                xxh3_64_with_seed(key.as_bytes(), tenant)
+            }
+            // An event without a key is a key of its own.
+            None => xxh3_64(event.id.as_bytes()),
+        };
+        Self(hash.cast_signed())
+    }
+}
+
+/// Microseconds since 1970 by the store's clock, which all relays share.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(pub i64);
+
+impl Moment {
+    pub const NEVER: Self = Self(i64::MAX);
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(micros(duration)))
+    }
+}
+
+pub(crate) fn micros(duration: Duration) -> i64 {
+    duration.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// What any event weighs on top of its payload and headers, so that one number bounds both rows and bytes.
+pub(crate) const BASE_WEIGHT: usize = 3072;
+
+pub(crate) fn weight(event: &Event) -> usize {
+    let headers: usize = event.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+    BASE_WEIGHT + headers + event.data.as_ref().map_or(0, |data| data.len())
+}

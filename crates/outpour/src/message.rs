@@ -1,0 +1,58 @@
+//! What a sink receives, and what it answers.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{Event, engine::Seq};
+
+/// An event on its way to one destination. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub(crate) event: Arc<Event>,
+    pub(crate) source: Arc<str>,
+    pub(crate) epoch: i64,
+    pub(crate) seq: Seq,
+    pub(crate) replay: u32,
+}
+
+impl Message {
+    /// The event as it was recorded.
+    pub fn event(&self) -> &Event {
+        &self.event
+    }
+
+    /// A URI that names the outbox which the event came from.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Text that sorts in the order of the key's events, even after the database has gone back in time.
+    pub fn sequence(&self) -> String {
+        format!("{:010}-{:019}", self.epoch, self.seq.0)
+    }
+
+    /// How many times the event has been replayed to this destination.
+    pub fn replay(&self) -> u32 {
+        self.replay
+    }
+}
+
+/// What became of one message. Reasons are logged and stored, so they must hold no secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The destination has it.
+    Delivered,
+    /// It may work later: a network error, say.
+    Retry(String),
+    /// It can never work, so the event becomes a dead letter at once.
+    Reject(String),
+    /// The receiver answered with an HTTP status other than 2xx, and the [`Retry`](crate::Retry) policy decides.
+    Status {
+        /// The status code.
+        code: u16,
+        /// The receiver's answer, in short.
+        reason: String,
+        /// How long the receiver asked to be left alone.
+        retry_after: Option<Duration>,
+    },
+}

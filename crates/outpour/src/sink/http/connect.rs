@@ -1,0 +1,81 @@
+//! Opens a stream to the receiver: directly or through a proxy, with or without TLS.
+
+use std::{net::IpAddr, path::Path, sync::Arc};
+
+use http::{Uri, uri::Scheme};
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::{Intercept, Matcher},
+};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::either::Either;
+use tower_service::Service;
+
+use super::BoxError;
+use crate::{
+    Error, Result,
+    tls::{self, Trust},
+};
+
+pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub(super) struct Connector {
+    uri: Uri,
+    tcp: HttpConnector,
+    proxy: Option<Intercept>,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+fn tls_connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
+    Ok(Arc::new(tls::client(Trust::IssuerAndName, ca_file)?).into())
+}
+
+impl Connector {
+    pub fn new(uri: &Uri) -> Result<Self> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        let proxy = Matcher::from_env().intercept(uri).filter(|_| !is_local);
+        if proxy.as_ref().is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP)) {
+            return Err(Error::invalid(
+                "the proxy named in the environment must be an http:// one; or add this host to NO_PROXY",
+            ));
+        }
+        let mut tls = None;
+        if uri.scheme() == Some(&Scheme::HTTPS) {
+            tls = Some((tls_connector(None)?, ServerName::try_from(host.to_owned()).map_err(Error::invalid)?));
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        Ok(Self { uri: uri.clone(), tcp, proxy, tls })
+    }
+
+    pub fn trust(&mut self, ca_file: &Path) -> Result<()> {
+        let (connector, _) = self.tls.as_mut().ok_or_else(|| Error::invalid("a CA file needs an https:// URL"))?;
+        *connector = tls_connector(Some(ca_file))?;
+        Ok(())
+    }
+
+    /// The proxy to which requests are addressed, as opposed to one that they tunnel through.
+    pub fn forwarding_proxy(&self) -> Option<&Intercept> {
+        self.proxy.as_ref().filter(|_| self.tls.is_none())
+    }
+
+    pub async fn connect(&self) -> Result<Stream, BoxError> {
+        let mut tcp = self.tcp.clone();
+        let stream = match &self.proxy {
+            None => tcp.call(self.uri.clone()).await?,
+            Some(proxy) if self.tls.is_none() => tcp.call(proxy.uri().clone()).await?,
+            Some(proxy) => {
+                let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+                proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth).call(self.uri.clone()).await?
+            }
+        };
+        Ok(match &self.tls {
+            None => Either::Left(stream.into_inner()),
+            Some((tls, name)) => Either::Right(Box::new(tls.connect(name.clone(), stream.into_inner()).await?)),
+        })
+    }
+}

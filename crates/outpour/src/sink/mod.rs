@@ -1,0 +1,56 @@
+//! The ways out: the [`Sink`] trait, and the sinks that come with Outpour.
+
+#[cfg(test)]
+mod conformance;
+#[cfg(feature = "http")]
+mod http;
+#[cfg(feature = "stdout")]
+mod stdout;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+#[cfg(feature = "http")]
+pub use self::http::Http;
+#[cfg(feature = "stdout")]
+pub use self::stdout::Stdout;
+use crate::{Message, Outcome};
+
+/// Sends messages somewhere, and says what became of them.
+///
+/// A sink connects when it is first used and again whenever it must. It never retries: time-outs, backoff and health
+/// are the relay's business, and so is a panic.
+#[async_trait]
+pub trait Sink: Send + Sync + 'static {
+    /// Returns one outcome for each message, in the same order. Say [`Outcome::Delivered`] only once the other side has it.
+    ///
+    /// Calls run concurrently, but no two messages in flight have the same key. A message may come again after it was
+    /// delivered. The future may be dropped at any point, and must not block its thread.
+    async fn send(&self, batch: &[Message]) -> Vec<Outcome>;
+
+    /// How this sink likes to be called.
+    fn manner(&self) -> Manner {
+        Manner::default()
+    }
+}
+
+/// How a sink likes to be called.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Manner {
+    /// The most messages in one call; 1 by default.
+    pub batch: usize,
+    /// The default for [`Destination::concurrency`](crate::Destination::concurrency).
+    pub concurrency: usize,
+    /// The default for [`Destination::timeout`](crate::Destination::timeout).
+    pub timeout: Duration,
+    /// Send the oldest event that can go, rather than letting keys take turns.
+    pub in_log_order: bool,
+}
+
+impl Default for Manner {
+    fn default() -> Self {
+        Self { batch: 1, concurrency: 64, timeout: Duration::from_secs(30), in_log_order: false }
+    }
+}

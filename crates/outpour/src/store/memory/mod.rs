@@ -1,0 +1,353 @@
+//! A store that lives and ends with the process. Its clock is `tokio`'s, so it follows paused time.
+
+mod lane;
+mod log;
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    ops::Range,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use lane::Lane;
+use log::{Entry, Log};
+use rangemap::RangeSet;
+use uuid::Uuid;
+
+use super::*;
+use crate::{
+    Error,
+    clock::Clock,
+    engine::{self, RowState},
+};
+
+const TRIM_BATCH: usize = 1000;
+
+#[derive(Clone)]
+pub(crate) struct Memory {
+    state: Arc<Mutex<State>>,
+    clock: Clock,
+    source: String,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    log: Log,
+    lanes: BTreeMap<LaneId, Lane>,
+    last_lane: LaneId,
+}
+
+impl State {
+    fn lane(&mut self, lane: LaneId) -> Result<&mut Lane> {
+        self.lanes.get_mut(&lane).ok_or_else(|| Error::database("the destination has been forgotten"))
+    }
+
+    fn held(&mut self, lease: &Lease) -> Option<&mut Lane> {
+        self.lanes.get_mut(&lease.lane).filter(|lane| lane.token == lease.token)
+    }
+
+    fn dead<'a>(&'a self, filter: &'a DeadFilter) -> impl Iterator<Item = DeadRow> + 'a {
+        self.lanes.iter().flat_map(|(&id, lane)| lane.dead(id, filter))
+    }
+}
+
+impl Memory {
+    pub fn new() -> Self {
+        let clock = Clock::starting_at(jiff::Timestamp::now().into());
+        Self { state: Arc::default(), clock, source: Uuid::now_v7().urn().to_string() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cfg(test)]
+    pub fn backup(&self) -> State {
+        self.state().clone()
+    }
+
+    #[cfg(test)]
+    pub fn restore(&self, backup: State) {
+        let mut state = self.state();
+        state.log.go_back_to(backup.log);
+        state.lanes = backup.lanes;
+    }
+}
+
+struct Transaction {
+    store: Memory,
+    xid: Xid,
+    rows: Vec<(Seq, Entry)>,
+}
+
+#[async_trait]
+impl Append for Transaction {
+    async fn add(&mut self, events: Vec<Event>) -> Result<()> {
+        let (log, recorded_at) = (&mut self.store.state().log, self.store.clock.now());
+        self.rows.extend(events.into_iter().map(|event| (log.next_seq(), Entry { event, recorded_at })));
+        Ok(())
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<()> {
+        let rows = mem::take(&mut self.rows);
+        let log = &mut self.store.state().log;
+        if !log.running.remove(&self.xid) {
+            return Err(Error::database("the transaction was lost"));
+        }
+        log.rows.extend(rows);
+        Ok(())
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.store.state().log.running.remove(&self.xid);
+    }
+}
+
+/// Takes rows up to and including the one that reaches `limit`, and says whether one did.
+fn up_to_weight<T>(rows: impl Iterator<Item = T>, limit: usize, event: fn(&T) -> &Event) -> (Vec<T>, bool) {
+    let mut total = 0;
+    let rows = rows.take_while(|row| {
+        let before = total;
+        total += engine::weight(event(row));
+        before < limit
+    });
+    (rows.collect(), total >= limit)
+}
+
+fn load<'a>(rows: impl Iterator<Item = &'a (Stored, Moment)>, weight: usize) -> Loaded {
+    let (rows, cut) = up_to_weight(rows.map(|(stored, _)| stored.clone()), weight, |stored| &stored.event);
+    Loaded { rows, cut }
+}
+
+fn count(tally: &mut Tally, recorded_at: Moment) {
+    tally.count += 1;
+    tally.oldest = Some(tally.oldest.map_or(recorded_at, |oldest| oldest.min(recorded_at)));
+}
+
+#[async_trait]
+impl Store for Memory {
+    fn save_every(&self) -> Duration {
+        Duration::from_millis(100)
+    }
+
+    async fn now(&self) -> Result<Moment> {
+        Ok(self.clock.now())
+    }
+
+    async fn append(&self) -> Result<Box<dyn Append>> {
+        let log = &mut self.state().log;
+        let xid = log.next_xid();
+        log.running.insert(xid);
+        Ok(Box::new(Transaction { store: self.clone(), xid, rows: Vec::new() }))
+    }
+
+    async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
+        let log = &self.state().log;
+        let rows = log.within(ranges.iter().cloned()).map(|(seq, entry)| (seq, entry.event.clone()));
+        let (events, cut) = up_to_weight(rows, weight, |(_, event)| event);
+        Ok(Scan { events, cut, mark_id: log.id_at(mark), running: log.running.iter().copied().collect() })
+    }
+
+    async fn horizon(&self) -> Result<Xid> {
+        Ok(self.state().log.next_xid())
+    }
+
+    async fn head(&self) -> Result<Mark> {
+        Ok(self.state().log.head())
+    }
+
+    async fn missing_below(&self, mark: Seq) -> Result<Vec<Range<Seq>>> {
+        let present: RangeSet<Seq> = self.state().log.rows.keys().map(|&seq| seq..seq.next()).collect();
+        Ok(present.gaps(&(Seq(1)..mark)).collect())
+    }
+
+    async fn trim(&self, after: Seq, cutoff: Moment) -> Result<Option<Seq>> {
+        let State { log, lanes, .. } = &mut *self.state();
+        let Some(floor) = lanes.values().map(|lane| lane.mark.seq).min() else { return Ok(None) };
+        let batch = log.rows.range(after.next()..).take(TRIM_BATCH);
+        let old: Vec<Seq> =
+            batch.filter(|(seq, entry)| **seq < floor && entry.recorded_at < cutoff).map(|(seq, _)| *seq).collect();
+        for seq in old.iter().filter(|&&seq| !lanes.values().any(|lane| lane.needs(seq))) {
+            log.rows.remove(seq);
+        }
+        Ok(old.last().copied())
+    }
+
+    async fn add_lane(&self, destination: &str, filter: &Filter, start: &Cursor) -> Result<()> {
+        let state = &mut *self.state();
+        if state.lanes.values().all(|lane| lane.destination != destination) {
+            let lane = Lane {
+                destination: destination.into(),
+                filter: filter.clone(),
+                mark: start.mark,
+                open: start.open.iter().map(|range| (range.start, range.end)).collect(),
+                saved_at: self.clock.now(),
+                ..Lane::default()
+            };
+            state.last_lane.0 += 1;
+            state.lanes.insert(state.last_lane, lane);
+        }
+        Ok(())
+    }
+
+    async fn lanes(&self) -> Result<Vec<LaneInfo>> {
+        let info = |(&id, lane): (&LaneId, &Lane)| LaneInfo {
+            id,
+            destination: lane.destination.clone(),
+            filter: lane.filter.clone(),
+            held: lane.lease_until > self.clock.now(),
+            report: lane.report.clone(),
+        };
+        let mut lanes: Vec<_> = self.state().lanes.iter().map(info).collect();
+        lanes.sort_by(|a, b| a.destination.cmp(&b.destination));
+        Ok(lanes)
+    }
+
+    async fn forget_unless_held(&self, lane: LaneId) -> Result<bool> {
+        let now = self.clock.now();
+        Ok(self.state().lanes.extract_if(lane..=lane, |_, lane| lane.lease_until <= now).count() > 0)
+    }
+
+    async fn claim(&self, id: LaneId, owner: Token, filter: &Filter) -> Result<Option<Claim>> {
+        let (State { log, lanes, .. }, now) = (&mut *self.state(), self.clock.now());
+        let Some(lane) = lanes.get_mut(&id).filter(|lane| lane.lease_until <= now || lane.owner == owner) else {
+            return Ok(None);
+        };
+        (lane.owner, lane.token, lane.lease_until) = (owner, Token::random(), now + LEASE_TERM);
+        lane.filter = filter.clone();
+        let mut below = log.rows.range(..=lane.mark.seq).rev();
+        let sound = below.find(|(_, entry)| Some(entry.event.id) == lane.mark.id || entry.recorded_at < lane.saved_at);
+        Ok(Some(Claim {
+            lease: Lease { lane: id, token: lane.token, lock: None },
+            source: self.source.clone(),
+            revision: lane.revision,
+            cursor: Cursor { mark: lane.mark, open: lane.open_ranges().collect() },
+            sound_mark: sound.map(|(&seq, entry)| Mark { seq, id: Some(entry.event.id) }).unwrap_or_default(),
+            report: lane.report.clone(),
+            last_position: lane.rows.keys().next_back().copied().unwrap_or_default(),
+        }))
+    }
+
+    async fn renew(&self, lease: &Lease) -> Result<Option<i64>> {
+        Ok(self.state().held(lease).map(|lane| {
+            lane.lease_until = self.clock.now() + LEASE_TERM;
+            lane.revision
+        }))
+    }
+
+    async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
+        let State { log, lanes, .. } = &mut *self.state();
+        let Some(lane) = lanes.get_mut(&lease.lane) else { return Ok(false) };
+        if lane.token == lease.token && log.id_at(save.cursor.mark.seq) == save.cursor.mark.id {
+            lane.apply(save, log);
+            (lane.token, lane.saved_at) = (next, self.clock.now());
+        }
+        Ok(lane.token == next)
+    }
+
+    async fn release(&self, lease: &Lease) -> Result<()> {
+        if let Some(lane) = self.state().held(lease) {
+            lane.lease_until = Moment::default();
+        }
+        Ok(())
+    }
+
+    async fn parked_keys(&self, lane: LaneId, query: &KeyQuery) -> Result<Vec<(KeyHash, Wait)>> {
+        let mut state = self.state();
+        let keys = &state.lane(lane)?.keys;
+        let copied = |(&key, &wait): (&KeyHash, &Wait)| (key, wait);
+        Ok(match query {
+            KeyQuery::Among(wanted) => wanted.iter().filter_map(|key| keys.get_key_value(key)).map(copied).collect(),
+            KeyQuery::From(first, limit) => keys.range(first..).take(*limit).map(copied).collect(),
+            KeyQuery::Soonest(limit) => {
+                let mut all: Vec<_> = keys.iter().map(copied).collect();
+                all.sort_by_key(|(_, wait)| wait.due);
+                all.truncate(*limit);
+                all
+            }
+        })
+    }
+
+    async fn end_outage(&self, lane: LaneId, since: Moment) -> Result<()> {
+        self.state().lane(lane)?.keys.values_mut().for_each(|wait| wait.end_outage(since));
+        Ok(())
+    }
+
+    async fn parked_rows(&self, lane: LaneId, keys: &[Refill], weight: usize) -> Result<Loaded> {
+        let mut state = self.state();
+        let lane = state.lane(lane)?;
+        let positions = keys.iter().flat_map(|&Refill { key, after, rows }| {
+            lane.parked_by_key.range((key, Position(after.0 + 1))..=(key, Position(i64::MAX))).take(rows)
+        });
+        Ok(load(positions.filter_map(|(_, position)| lane.rows.get(position)), weight))
+    }
+
+    async fn replay_rows(&self, lane: LaneId, after: Position, weight: usize) -> Result<Loaded> {
+        let mut state = self.state();
+        let rows = state.lane(lane)?.rows.range(Position(after.0 + 1)..).map(|(_, row)| row);
+        Ok(load(rows.filter(|(stored, _)| stored.row.state == RowState::Replay), weight))
+    }
+
+    async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool> {
+        let State { log, lanes, .. } = &*self.state();
+        Ok(lanes.get(&lane).is_none_or(|lane| {
+            log.within(lane.unsettled()).next().is_none_or(|(seq, _)| seq > through)
+                && lane.rows.values().all(|(stored, _)| stored.row.state == RowState::Dead)
+        }))
+    }
+
+    async fn backlog(&self, lane: LaneId, limit: usize) -> Result<Backlog> {
+        let State { log, lanes, .. } = &*self.state();
+        let Some(lane) = lanes.get(&lane) else { return Ok(Backlog::default()) };
+        let mut by_type: BTreeMap<String, Tally> = BTreeMap::new();
+        for (_, entry) in log.within(lane.unsettled()).take(limit) {
+            count(by_type.entry(entry.event.event_type.clone()).or_default(), entry.recorded_at);
+        }
+        let mut backlog = Backlog { log: by_type.into_iter().collect(), mark: lane.mark.seq, ..Backlog::default() };
+        for (Stored { row, .. }, recorded_at) in
+            lane.rows.values().filter(|(stored, _)| stored.row.state != RowState::Dead)
+        {
+            count(&mut backlog.parked, *recorded_at);
+            backlog.retrying += u64::from(row.state == RowState::Parked && row.failure.is_some());
+        }
+        Ok(backlog)
+    }
+
+    async fn dead_letters(&self, filter: &DeadFilter, from: DeadPlace, way: Way, limit: usize) -> Result<Vec<DeadRow>> {
+        let order = |a: &DeadPlace, b: &DeadPlace| if way == Way::OldestFirst { a.cmp(b) } else { b.cmp(a) };
+        let mut rows: Vec<_> = self.state().dead(filter).filter(|row| order(&from, &row.place).is_lt()).collect();
+        rows.sort_by(|a, b| order(&a.place, &b.place));
+        rows.truncate(limit);
+        Ok(rows)
+    }
+
+    async fn count_dead(&self, filter: &DeadFilter) -> Result<u64> {
+        Ok(self.state().dead(filter).count() as u64)
+    }
+
+    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Stored>> {
+        let stored = self.state().lane(lane)?.rows.get(&position).map(|(stored, _)| stored.clone());
+        Ok(stored.filter(|stored| stored.row.state == RowState::Dead))
+    }
+
+    async fn change_dead(&self, lane: LaneId, positions: &[Position], change: DeadChange) -> Result<()> {
+        let mut state = self.state();
+        let lane = state.lane(lane)?;
+        lane.revision += 1;
+        for position in positions {
+            match (lane.rows.get_mut(position).filter(|(stored, _)| stored.row.state == RowState::Dead), change) {
+                (Some((stored, _)), DeadChange::Replay) => {
+                    (stored.row.state, stored.replay) = (RowState::Replay, stored.replay + 1)
+                }
+                (Some(_), DeadChange::Purge) => drop(lane.rows.remove(position)),
+                (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! Checks the version of the outbox's tables, and upgrades them.
+
+use super::{
+    dialect::Dialect,
+    statement::{Rows, sql},
+};
+use crate::{Error, ErrorKind, Result};
+
+/// `needs` is the lowest schema version that a build must know to work with these tables.
+const VERSION: &str = "select version, needs from outpour.meta";
+
+/// The SQL that takes tables at version `from` to the latest. Each migration records its own version.
+pub(super) fn script(migrations: &[&str], from: usize) -> String {
+    migrations.get(from..).unwrap_or_default().join("\n")
+}
+
+fn version(dialect: &dyn Dialect, rows: Rows) -> Result<usize> {
+    let mut row = rows.first();
+    let (version, needs): (usize, usize) = (row.required()?, row.required()?);
+    let known = dialect.migrations().len();
+    if needs > known {
+        let message = format!(
+            "the outbox's tables are at version {version} and need a newer outpour: this one knows up to version {known}. \
+             Upgrade outpour"
+        );
+        return Err(Error::new(ErrorKind::Schema, message));
+    }
+    Ok(version)
+}
+
+async fn installed_version(dialect: &dyn Dialect) -> Result<usize> {
+    if dialect.query(sql(dialect.installed_query())).await?.rows.is_empty() {
+        return Ok(0);
+    }
+    version(dialect, dialect.query(sql(VERSION)).await?)
+}
+
+/// Fails unless this build can work with the tables as they are.
+pub(super) async fn check(dialect: &dyn Dialect) -> Result<()> {
+    let problem = match installed_version(dialect).await? {
+        0 => "the outbox's tables don't exist yet".into(),
+        old if old < dialect.migrations().len() => format!("the outbox's tables are at the old version {old}"),
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::Schema, format!("{problem}; run `outpour migrate`")))
+}
+
+/// Returns the versions before and after. Tables that are up to date need no lock, and no right to change them.
+pub(super) async fn migrate(dialect: &dyn Dialect) -> Result<(usize, usize)> {
+    let latest = dialect.migrations().len();
+    let mut from = installed_version(dialect).await?;
+    dialect.prepare().await?;
+    if from < latest {
+        let mut transaction = dialect.begin().await?;
+        transaction.lock_schema().await?;
+        // Another process may have got here first.
+        if !transaction.run(sql(dialect.installed_query())).await?.rows.is_empty() {
+            from = version(dialect, transaction.run(sql(VERSION)).await?)?;
+        }
+        transaction.script(script(dialect.migrations(), from)).await?;
+        transaction.commit().await?;
+    }
+    Ok((from, from.max(latest)))
+}

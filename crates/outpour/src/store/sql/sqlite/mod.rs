@@ -1,0 +1,222 @@
+//! The SQLite dialect: a second, brief writer in the application's own file.
+
+mod execute;
+
+use std::{
+    fs::{File, TryLockError},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use execute::execute;
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+
+use super::{
+    Sql,
+    dialect::{Dialect, Lock, Synced, Transaction},
+    statement::{Rows, Statement},
+};
+use crate::{Error, Result, store::LaneId};
+
+/// How long to wait for the application's write lock. A relay tries again afterwards.
+const RELAY_PATIENCE: Duration = Duration::from_secs(10);
+const WRITER_PATIENCE: Duration = Duration::from_secs(60);
+const IDLE_CONNECTIONS: usize = 4;
+
+pub(crate) fn open(path: &Path) -> Sql {
+    Sql(Arc::new(Sqlite(Arc::new(Shared {
+        path: path.into(),
+        idle: Mutex::default(),
+        writing: tokio::sync::Mutex::new(()),
+    }))))
+}
+
+#[derive(Clone)]
+struct Sqlite(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+    /// SQLite makes writers wait by sleeping, so this process's own queue up here instead.
+    writing: tokio::sync::Mutex<()>,
+}
+
+impl Shared {
+    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take(&self) -> rusqlite::Result<Connection> {
+        if let Some(connection) = self.idle().pop() {
+            return Ok(connection);
+        }
+        // A path is only ever a path, not one of SQLite's `file:` URIs.
+        let connection = Connection::open_with_flags(&self.path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
+        connection.busy_timeout(RELAY_PATIENCE)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        connection.execute_batch("pragma case_sensitive_like = on")?;
+        Ok(connection)
+    }
+
+    fn put_back(&self, connection: Connection) {
+        let mut idle = self.idle();
+        if connection.is_autocommit() && idle.len() < IDLE_CONNECTIONS {
+            idle.push(connection);
+        }
+    }
+
+    /// Beside the real file, so that every path to one database leads to one lock.
+    fn lock_path(&self, lane: LaneId) -> std::io::Result<PathBuf> {
+        let mut path = self.path.canonicalize()?.into_os_string();
+        path.push(format!("-lane-{:016x}", lane.0));
+        Ok(path.into())
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::database)?.map_err(Error::database)
+}
+
+impl Sqlite {
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = self.0.clone();
+        blocking(move || {
+            let mut connection = shared.take()?;
+            let result = work(&mut connection);
+            shared.put_back(connection);
+            result
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Dialect for Sqlite {
+    /// Seldom, because each save can upset an application that reads and then writes in a deferred transaction.
+    fn save_every(&self) -> Duration {
+        Duration::from_millis(250)
+    }
+
+    fn migrations(&self) -> &'static [&'static str] {
+        &[include_str!("1.sql")]
+    }
+
+    fn installed_query(&self) -> &'static str {
+        "select 1 from sqlite_master where name = 'outpour_meta'"
+    }
+
+    /// In any other journal mode, the relay's reads would keep the application from committing.
+    async fn prepare(&self) -> Result<()> {
+        self.with(|connection| {
+            let started = std::time::Instant::now();
+            loop {
+                // When two connections switch at once, SQLite refuses one instead of making it wait.
+                match connection.pragma_update(None, "journal_mode", "wal") {
+                    Err(error)
+                        if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                            && started.elapsed() < RELAY_PATIENCE =>
+                    {
+                        std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+                    }
+                    result => return result,
+                }
+            }
+        })
+        .await
+    }
+
+    async fn read(&self, queries: Vec<Statement>) -> Result<Vec<Rows>> {
+        self.with(move |connection| {
+            let snapshot = connection.transaction()?;
+            queries.iter().map(|query| execute(&snapshot, query)).collect()
+        })
+        .await
+    }
+
+    async fn write(&self, guard: Statement, then: Vec<Statement>, sync: Synced) -> Result<Rows> {
+        let _turn = self.0.writing.lock().await;
+        self.with(move |connection| {
+            connection.pragma_update(None, "synchronous", if sync == Synced::Now { "full" } else { "normal" })?;
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let rows = execute(&transaction, &guard)?;
+            for statement in then.iter().filter(|_| !rows.rows.is_empty()) {
+                execute(&transaction, statement)?;
+            }
+            transaction.commit().map(|()| rows)
+        })
+        .await
+    }
+
+    async fn begin(&self) -> Result<Box<dyn Transaction>> {
+        let shared = self.0.clone();
+        let connection = blocking(move || {
+            let connection = shared.take()?;
+            connection.busy_timeout(WRITER_PATIENCE)?;
+            connection.execute_batch("pragma synchronous = full; begin immediate")?;
+            connection.busy_timeout(RELAY_PATIENCE).map(|()| connection)
+        });
+        Ok(Box::new(Open { connection: Some(connection.await?), shared: self.0.clone() }))
+    }
+
+    fn lock(&self, lane: LaneId) -> Result<Option<Lock>> {
+        let failed =
+            |error: &dyn std::fmt::Display| Error::database(format!("can't lock a file beside the database: {error}"));
+        let file = self.0.lock_path(lane).and_then(|path| File::options().append(true).create(true).open(path));
+        let file = file.map_err(|error| failed(&error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock::Taken(file))),
+            Err(TryLockError::WouldBlock) => Ok(Some(Lock::Busy)),
+            Err(error) => Err(failed(&error)),
+        }
+    }
+
+    fn is_locked(&self, lane: LaneId) -> Option<bool> {
+        Some(self.0.lock_path(lane).and_then(File::open).is_ok_and(|file| file.try_lock_shared().is_err()))
+    }
+}
+
+/// Closing the connection is what rolls it back.
+struct Open {
+    connection: Option<Connection>,
+    shared: Arc<Shared>,
+}
+
+impl Open {
+    async fn with<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let connection =
+            self.connection.take().ok_or_else(|| Error::database("the transaction has been rolled back"))?;
+        let (result, connection) = blocking(move || Ok((work(&connection)?, connection))).await?;
+        self.connection = Some(connection);
+        Ok(result)
+    }
+}
+
+#[async_trait]
+impl Transaction for Open {
+    /// The write lock is held already.
+    async fn lock_schema(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn script(&mut self, sql: String) -> Result<()> {
+        self.with(move |connection| connection.execute_batch(&sql)).await
+    }
+
+    async fn run(&mut self, statement: Statement) -> Result<Rows> {
+        self.with(move |connection| execute(connection, &statement)).await
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<()> {
+        self.script("commit".into()).await?;
+        self.connection.take().into_iter().for_each(|connection| self.shared.put_back(connection));
+        Ok(())
+    }
+}

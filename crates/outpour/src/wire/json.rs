@@ -1,0 +1,181 @@
+//! An event as one JSON object. What is written can be read back.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use crate::{Error, Event, Result, event::broken};
+
+const FIELDS: &str = "type, key, tenant, data, data_base64, headers, content_type, id and time";
+
+#[derive(Serialize)]
+struct Written<'a> {
+    id: Uuid,
+    r#type: &'a str,
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
+    time: Timestamp,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    headers: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_type: Option<&'a str>,
+    #[serde(flatten)]
+    data: Option<Data<'a>>,
+}
+
+#[derive(Serialize)]
+enum Data<'a> {
+    #[serde(rename = "data")]
+    Json(Cow<'a, RawValue>),
+    #[serde(rename = "data")]
+    Text(&'a str),
+    #[serde(rename = "data_base64")]
+    Binary(String),
+}
+
+impl<'a> Data<'a> {
+    fn of(bytes: &'a [u8], is_json: bool) -> Self {
+        let data = str::from_utf8(bytes).ok().and_then(|text| match is_json {
+            false => Some(Self::Text(text)),
+            // In JSON a line break can only be white space.
+            true if text.contains(['\n', '\r']) => {
+                RawValue::from_string(text.replace(['\n', '\r'], " ")).ok().map(|json| Self::Json(Cow::Owned(json)))
+            }
+            true => serde_json::from_str(text).ok().map(|json| Self::Json(Cow::Borrowed(json))),
+        });
+        data.unwrap_or_else(|| Self::Binary(BASE64_STANDARD.encode(bytes)))
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let written = Written {
+            id: self.id,
+            r#type: &self.event_type,
+            key: self.key.as_deref(),
+            tenant: self.tenant.as_deref(),
+            time: self.time,
+            headers: &self.headers,
+            content_type: self.content_type.as_deref(),
+            data: self.data.as_deref().map(|data| Data::of(data, self.is_json())),
+        };
+        written.serialize(serializer)
+    }
+}
+
+/// An object's members in order, repeats included.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> serde::Deserialize<'de> for Members<'de> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> serde::de::Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+/// Text, or a number as it was written. `None` for null.
+fn name(field: &str, value: &RawValue) -> Result<Option<String>> {
+    if value.get().starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
+        return Ok(Some(value.get().into()));
+    }
+    parsed(field, value, "text or a number")
+}
+
+fn parsed<T: serde::de::DeserializeOwned>(field: &str, value: &RawValue, expected: &str) -> Result<Option<T>> {
+    serde_json::from_str(value.get()).map_err(|_| broken(field, format!("must be {expected}")))
+}
+
+impl Event {
+    /// One line of JSON. JSON data is inline, with its line breaks as spaces; other text is a string; and anything else
+    /// goes in `data_base64`.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// Reads an object with the fields that [`Event::to_json`] writes, of which only `type` is required, and checks the limits.
+    ///
+    /// JSON data is kept exactly as it is written.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let Members(members) =
+            serde_json::from_str(json).map_err(|_| Error::invalid("an event must be a JSON object"))?;
+        if !members.iter().any(|(field, _)| field == "type") {
+            return Err(broken("type", "is missing"));
+        }
+        let (mut event, mut data) = (Self::new(""), None);
+        for (nth, (field, value)) in members.iter().enumerate() {
+            let stem = field.trim_end_matches("_base64");
+            if members[..nth].iter().any(|(earlier, _)| earlier.trim_end_matches("_base64") == stem) {
+                return Err(broken(stem, "is given twice"));
+            }
+            match field.as_str() {
+                "type" => event.event_type = parsed(field, value, "text")?.unwrap_or_default(),
+                "key" => event.key = name(field, value)?,
+                "tenant" => event.tenant = name(field, value)?,
+                "content_type" => event.content_type = parsed(field, value, "text")?,
+                "headers" => event.headers = parsed(field, value, "an object with text values")?.unwrap_or_default(),
+                "id" => event.id = parsed(field, value, "a UUID")?.unwrap_or(event.id),
+                "time" => {
+                    event.time =
+                        parsed(field, value, "a time with its offset, like 2024-05-01T12:00:00Z")?.unwrap_or(event.time)
+                }
+                "data" => data = Some(*value),
+                "data_base64" => {
+                    let bytes = parsed::<String>(field, value, "base64 text")?.map(|text| BASE64_STANDARD.decode(text));
+                    event.data = bytes.transpose().map_err(|_| broken(field, "must be base64 text"))?.map(Bytes::from);
+                }
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "unknown field {:?}; an event has {FIELDS}",
+                        field.chars().take(80).collect::<String>()
+                    )));
+                }
+            }
+        }
+        match data {
+            Some(json) if event.is_json() => event.data = Some(Bytes::copy_from_slice(json.get().as_bytes())),
+            Some(text) => {
+                event.data = parsed::<String>("data", text, "a string, since content_type isn't JSON")?.map(Bytes::from)
+            }
+            None => {}
+        }
+        event.validate().map(|()| event)
+    }
+
+    /// Reads the text or number at a dotted path in a JSON payload, such as `ticket.id`, to use as a type or key.
+    /// Null gives `None`, and a missing field is an error.
+    pub fn field_of(payload: &str, path: &str) -> Result<Option<String>> {
+        fn member<'a>(json: &'a str, step: &str) -> Option<&'a RawValue> {
+            match (serde_json::from_str::<Members<'_>>(json), step.parse::<usize>()) {
+                (Ok(Members(members)), _) => {
+                    members.into_iter().rfind(|(name, _)| name == step).map(|(_, value)| value)
+                }
+                (Err(_), index) => serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(index.ok()?).copied(),
+            }
+        }
+        let mut value = None;
+        for step in path.split('.') {
+            value = Some(member(value.map_or(payload, RawValue::get), step).ok_or_else(|| broken(path, "is missing"))?);
+        }
+        value.map_or(Ok(None), |value| name(path, value))
+    }
+}
