@@ -14,6 +14,8 @@ pub(super) struct Health {
     last_success: Option<Moment>,
     streak: Option<Streak>,
     next_probe: Moment,
+    /// When the latest outage ended.
+    up_since: Moment,
 }
 
 /// Failures with no success between them.
@@ -26,7 +28,7 @@ struct Streak {
 impl Health {
     pub fn new(last_success: Option<Moment>, down_since: Option<Moment>) -> Self {
         let streak = down_since.map(|since| Streak { since, failures: FAILURES_UNTIL_DOWN, down: true });
-        Self { last_success, streak, next_probe: Moment::default() }
+        Self { last_success, streak, next_probe: Moment::default(), up_since: Moment::default() }
     }
 
     pub fn last_success(&self) -> Option<Moment> {
@@ -47,14 +49,20 @@ impl Health {
     }
 
     /// Returns the start of the outage that this success ends, if any.
-    pub fn succeeded(&mut self, started: Moment) -> Option<Moment> {
+    pub fn succeeded(&mut self, started: Moment, now: Moment) -> Option<Moment> {
         self.last_success = self.last_success.max(Some(started));
-        self.streak.take().filter(|streak| streak.down).map(|streak| streak.since)
+        self.streak.take().filter(|streak| streak.down).map(|streak| streak.since).inspect(|_| self.up_since = now)
     }
 
-    pub fn failed(&mut self, first_failed: Moment, now: Moment) {
-        // If others have got through since this event first failed, the fault is the event's.
-        if !self.has_succeeded_since(first_failed) {
+    /// Whether the destination has been up all the time since then.
+    pub fn has_been_up_since(&self, moment: Moment) -> bool {
+        !self.is_down() && self.up_since <= moment
+    }
+
+    pub fn failed(&mut self, first_failed: Moment, started: Moment, now: Moment) {
+        // If others have got through since this event first failed, the fault is the event's. And a call from an
+        // outage that has ended is old news.
+        if !self.has_succeeded_since(first_failed) && started >= self.up_since {
             let streak = self.streak.get_or_insert(Streak { since: now, failures: 0, down: false });
             streak.failures = streak.failures.saturating_add(1);
         }

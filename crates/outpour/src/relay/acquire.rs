@@ -12,7 +12,7 @@ use crate::{
     Destination, Outbox, Result,
     clock::Clock,
     engine::{KeyHash, KeyQuery, Lane, Mark, ParkedKeys, Seq, Settings},
-    store::{Claim, LaneId, Reader, Store, Token},
+    store::{Claim, Lease, Reader, Store, Token},
 };
 
 const CLAIM_EVERY: Duration = Duration::from_millis(500);
@@ -38,7 +38,7 @@ impl Post {
         while !self.stop.is_cancelled() {
             let serving = AssertUnwindSafe(self.serve(owner, last_mark)).catch_unwind();
             match serving.instrument(span.clone()).await {
-                Ok(mark) => last_mark = mark,
+                Ok(mark) => last_mark = mark.or(last_mark),
                 Err(_) => tracing::error!(parent: &span, "the lane crashed, and starts again from its last save"),
             }
             self.stop.run_until_cancelled(sleep(Duration::from_millis(100))).await;
@@ -49,7 +49,7 @@ impl Post {
     async fn serve(&self, owner: Token, last_mark: Option<Mark>) -> Option<Mark> {
         let claim = self.wait_for_lease(owner).await?;
         let Claim { lease, source, revision, mut cursor, sound_mark, report, last_position } = claim;
-        let parked_keys = self.parked_keys(lease.lane).await;
+        let parked_keys = self.parked_keys(&lease).await?;
         let clock = Clock::starting_at(persist("read the time", || self.store().now()).await);
         let mut lane =
             Lane::new(self.settings(), source.into(), cursor.clone(), report, parked_keys, last_position, self.seed);
@@ -95,15 +95,15 @@ impl Post {
         self.store().claim(lane, owner, &self.destination.filter).await
     }
 
-    async fn parked_keys(&self, lane: LaneId) -> ParkedKeys {
+    async fn parked_keys(&self, lease: &Lease) -> Option<ParkedKeys> {
         let (mut parked_keys, mut next) = (ParkedKeys::default(), Some(i64::MIN));
         while let Some(first) = next {
             let query = KeyQuery::From(KeyHash(first), KEYS_IN_A_PAGE);
-            let page = persist("load parked keys", || self.store().parked_keys(lane, &query)).await;
+            let page = persist("load parked keys", || self.store().parked_keys(lease, &query)).await?;
             page.iter().for_each(|(key, _)| parked_keys.add(*key));
             next = page.get(KEYS_IN_A_PAGE - 1).and_then(|(last, _)| last.0.checked_add(1));
         }
-        parked_keys
+        Some(parked_keys)
     }
 
     fn settings(&self) -> Settings {

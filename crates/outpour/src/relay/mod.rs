@@ -55,6 +55,11 @@ impl RelayBuilder {
         Self { retention: retention.into(), ..self }
     }
 
+    #[cfg(test)]
+    pub(crate) fn window(self, window: usize) -> Self {
+        Self { window, ..self }
+    }
+
     /// Starts the relay on the current `tokio` runtime. From here on it outlasts any failure of database or receiver.
     ///
     /// A destination that another relay is running is taken over when that one stops.

@@ -207,19 +207,21 @@ async fn renew(store: &dyn Store, lease: Lease, clock: Clock) -> Done {
 
 async fn ask(store: &dyn Store, lease: Lease, request: Request) -> Done {
     const LOAD: &str = "load parked events";
-    let lane = lease.lane;
-    Done::Answered(match request {
+    let reply = match request {
         Request::Save(save) => return store_save(store, &lease, &save).await.map_or(Done::Lost, Done::Saved),
         Request::EndOutage(since) => {
-            persist("make parked events due", || store.end_outage(lane, since)).await;
-            Reply::Done
+            persist("make parked events due", || store.end_outage(lease.lane, since)).await;
+            Some(Reply::Done)
         }
-        Request::Keys(query) => Reply::Keys(persist(LOAD, || store.parked_keys(lane, &query)).await),
-        Request::Parked { keys, weight } => Reply::Rows(persist(LOAD, || store.parked_rows(lane, &keys, weight)).await),
+        Request::Keys(query) => persist(LOAD, || store.parked_keys(&lease, &query)).await.map(Reply::Keys),
+        Request::Parked { keys, weight } => {
+            persist(LOAD, || store.parked_rows(&lease, &keys, weight)).await.map(Reply::Rows)
+        }
         Request::Replays { after, weight } => {
-            Reply::Rows(persist(LOAD, || store.replay_rows(lane, after, weight)).await)
+            persist(LOAD, || store.replay_rows(&lease, after, weight)).await.map(Reply::Rows)
         }
-    })
+    };
+    reply.map_or(Done::Lost, Done::Answered)
 }
 
 /// Returns the lease's new token.

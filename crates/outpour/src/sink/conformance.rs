@@ -1,1 +1,190 @@
+//! What every sink must do. To add one, implement [`Rig`] and name it in `conformance!`.
 
+use std::{
+    io::{self, Write},
+    sync::{Arc, Mutex},
+};
+
+use futures_util::future::join_all;
+
+use super::Sink;
+use crate::{Event, Message, Outcome, engine::Seq};
+
+/// A sink, and its other side.
+trait Rig {
+    async fn start() -> Self;
+    fn sink(&self) -> &dyn Sink;
+    /// Takes the other side away, or brings it back.
+    fn set_reachable(&self, reachable: bool);
+    /// What arrived, with at least its id, type, key, tenant, headers and data.
+    fn received(&self) -> Vec<Event>;
+}
+
+pub(super) fn message(event: Event) -> Message {
+    Message { event: event.into(), source: "urn:test".into(), epoch: 0, seq: Seq(1), replay: 0 }
+}
+
+async fn send(rig: &impl Rig, event: &Event) -> Outcome {
+    let [outcome] = rig.sink().send(&[message(event.clone())]).await.try_into().unwrap();
+    outcome
+}
+
+async fn payloads_arrive_byte_for_byte(rig: impl Rig) {
+    let plain = || Event::new("t");
+    let events = [
+        plain().data(r#"{"z": 1.50, "l":[],"o":{},"x":null,"p":"C:\\new \u00e9 é"}"#),
+        plain().data("null"),
+        plain(),
+        plain().content_type("text/plain").data("two\r\nlines\n"),
+        plain().content_type("application/octet-stream").data(Vec::from_iter(0..=255)),
+        plain().data(format!("\"{}\"", "x".repeat(3 << 20))),
+    ];
+    for event in &events {
+        assert_eq!(send(&rig, event).await, Outcome::Delivered);
+    }
+    assert!(rig.received().iter().map(|event| &event.data).eq(events.iter().map(|event| &event.data)));
+}
+
+async fn attributes_stay_text(rig: impl Rig) {
+    let sent = Event::new("größe \"100%\"")
+        .key("a\r\nx-evil: 1")
+        .tenant("ä b")
+        .header("x-note", "é; \"q\"")
+        .header("x-empty", "");
+    assert_eq!(send(&rig, &sent).await, Outcome::Delivered);
+    let got = rig.received().remove(0);
+    assert_eq!(
+        (got.id, got.event_type, got.key, got.tenant, got.headers),
+        (sent.id, sent.event_type, sent.key, sent.tenant, sent.headers)
+    );
+}
+
+async fn concurrent_batches_get_one_outcome_for_each_message(rig: impl Rig) {
+    let size = rig.sink().manner().batch.min(10);
+    let batches: Vec<Vec<_>> = (0..20).map(|_| (0..size).map(|_| message(Event::new("t"))).collect()).collect();
+    let outcomes = join_all(batches.iter().map(|batch| rig.sink().send(batch))).await;
+    assert_eq!(outcomes, vec![vec![Outcome::Delivered; size]; 20]);
+    assert_eq!(rig.received().len(), 20 * size);
+}
+
+async fn an_absent_other_side_means_retry_and_the_sink_recovers_by_itself(rig: impl Rig) {
+    let event = Event::new("t");
+    for round in 1..=2 {
+        rig.set_reachable(false);
+        assert!(matches!(send(&rig, &event).await, Outcome::Retry(reason) if !reason.is_empty()));
+        rig.set_reachable(true);
+        assert_eq!(send(&rig, &event).await, Outcome::Delivered);
+        assert_eq!(rig.received().len(), round, "it never sends again by itself");
+    }
+}
+
+async fn a_dropped_call_does_not_spoil_the_next(rig: impl Rig) {
+    let (dropped, next) = (Event::new("dropped"), Event::new("next"));
+    send(&rig, &Event::new("first")).await;
+    let _ = futures_util::FutureExt::now_or_never(send(&rig, &dropped));
+    assert_eq!(send(&rig, &next).await, Outcome::Delivered);
+    assert!(rig.received().iter().any(|event| event.id == next.id));
+}
+
+macro_rules! conformance {
+    ($rig:ty) => {
+        conformance!($rig: payloads_arrive_byte_for_byte attributes_stay_text concurrent_batches_get_one_outcome_for_each_message
+            an_absent_other_side_means_retry_and_the_sink_recovers_by_itself a_dropped_call_does_not_spoil_the_next);
+    };
+    ($rig:ty: $($test:ident)*) => {$(
+        #[tokio::test]
+        async fn $test() {
+            super::$test(<$rig>::start().await).await;
+        }
+    )*};
+}
+
+#[cfg(feature = "http")]
+mod http {
+    use testkit::{Proxy, Receiver, Request};
+
+    use super::*;
+    use crate::sink::Http;
+
+    struct Webhook(Http, Proxy, Receiver);
+
+    impl Rig for Webhook {
+        async fn start() -> Self {
+            let receiver = Receiver::with_tls().await;
+            let proxy = Proxy::to(receiver.port).await;
+            let sink = Http::new(&format!("https://localhost:{}/", proxy.port)).unwrap();
+            Self(sink.ca_file(testkit::certificate("ca.pem")).unwrap(), proxy, receiver)
+        }
+
+        fn sink(&self) -> &dyn Sink {
+            &self.0
+        }
+
+        fn set_reachable(&self, reachable: bool) {
+            self.1.set_open(reachable);
+        }
+
+        fn received(&self) -> Vec<Event> {
+            let event = |request: Request| {
+                let decoded = |name| {
+                    percent_encoding::percent_decode_str(request.header(name)).decode_utf8().unwrap().into_owned()
+                };
+                let mut event = Event::new(decoded("ce-type")).key(decoded("ce-subject")).tenant(decoded("ce-tenant"));
+                event.id = request.header("webhook-id").parse().unwrap();
+                let own = request.headers.keys().map(|name| name.as_str()).filter(|name| name.starts_with("x-"));
+                event.headers = own.map(|name| (name.into(), request.header(name).into())).collect();
+                event.data = Some(request.body).filter(|body| !body.is_empty());
+                event
+            };
+            self.2.requests().into_iter().map(event).collect()
+        }
+    }
+
+    conformance!(Webhook);
+}
+
+#[cfg(feature = "stdout")]
+mod stdout {
+    use super::*;
+    use crate::sink::Stdout;
+
+    /// What was written, and whether writing fails.
+    #[derive(Clone, Default)]
+    struct Pipe(Arc<Mutex<(Vec<u8>, bool)>>);
+
+    impl Write for Pipe {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            let (written, fails) = &mut *self.0.lock().unwrap();
+            if *fails { Err(io::ErrorKind::StorageFull.into()) } else { written.write(bytes) }
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    impl Rig for (Stdout, Pipe) {
+        async fn start() -> Self {
+            let pipe = Pipe::default();
+            (Stdout::to(pipe.clone()), pipe)
+        }
+
+        fn sink(&self) -> &dyn Sink {
+            &self.0
+        }
+
+        fn set_reachable(&self, reachable: bool) {
+            self.1.0.lock().unwrap().1 = !reachable;
+        }
+
+        fn received(&self) -> Vec<Event> {
+            str::from_utf8(&self.1.0.lock().unwrap().0)
+                .unwrap()
+                .lines()
+                .map(|line| Event::from_json(line).unwrap())
+                .collect()
+        }
+    }
+
+    conformance!((Stdout, Pipe));
+}

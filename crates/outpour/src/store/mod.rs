@@ -25,7 +25,8 @@ use crate::{
 /// How long a lease lasts without being renewed, where it is timed at all.
 pub(crate) const LEASE_TERM: Duration = Duration::from_secs(7);
 
-/// Every call is atomic, and may be made again after an error, whether or not it took effect.
+/// Every call is atomic, and may be made again after an error, whether or not it took effect. One that takes a lease
+/// answers `None` if the lease's token is no longer the stored one.
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
     /// How long a lane may gather changes before it saves them.
@@ -64,7 +65,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Takes the lease if it is free, has run out or is `owner`'s own, and stores the filter that the lane now obeys.
     async fn claim(&self, lane: LaneId, owner: Token, filter: &Filter) -> Result<Option<Claim>>;
 
-    /// Extends the lease and returns the destination's revision, or `None` if the lease's token isn't the stored one.
+    /// Extends the lease and returns the destination's revision.
     async fn renew(&self, lease: &Lease) -> Result<Option<i64>>;
 
     /// Applies `save` and stores `next`, if the lease's token is the stored one and the mark's row still has its id.
@@ -73,14 +74,14 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     async fn release(&self, lease: &Lease) -> Result<()>;
 
-    async fn parked_keys(&self, lane: LaneId, query: &KeyQuery) -> Result<Vec<(KeyHash, Wait)>>;
+    async fn parked_keys(&self, lease: &Lease, query: &KeyQuery) -> Result<Option<Vec<(KeyHash, Wait)>>>;
 
     /// Applies [`Wait::end_outage`] to every parked key.
     async fn end_outage(&self, lane: LaneId, since: Moment) -> Result<()>;
 
-    async fn parked_rows(&self, lane: LaneId, keys: &[Refill], weight: usize) -> Result<Loaded>;
+    async fn parked_rows(&self, lease: &Lease, keys: &[Refill], weight: usize) -> Result<Option<Loaded>>;
 
-    async fn replay_rows(&self, lane: LaneId, after: Position, weight: usize) -> Result<Loaded>;
+    async fn replay_rows(&self, lease: &Lease, after: Position, weight: usize) -> Result<Option<Loaded>>;
 
     /// Whether the lane has settled every visible event up to `through`, and has none parked or to replay.
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool>;

@@ -159,7 +159,7 @@ impl Lane {
         }
         self.keys.schedule(key, now);
         self.report.delivered += 1;
-        if let Some(since) = self.health.succeeded(started) {
+        if let Some(since) = self.health.succeeded(started, now) {
             self.rows.end_outage(since);
             for (_, key) in self.keys.waiting.clone() {
                 self.keys.reschedule(key, now, |wait| wait.end_outage(since));
@@ -182,7 +182,7 @@ impl Lane {
                 reason: String::new(),
             })
         });
-        let up = !self.health.is_down();
+        let up = self.health.has_been_up_since(failure.last_at.min(started));
         let others_succeed = up && self.health.has_succeeded_since(failure.last_at);
         if up && self.health.has_succeeded_since(failure.first_at) {
             // Only the planned wait and the call count, not time for which no relay ran.
@@ -193,7 +193,7 @@ impl Lane {
         failure.reason = reason.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
         self.report.last_error = Some(failure.reason.clone());
         if retry_after.is_some() {
-            self.health.failed(failure.first_at, now);
+            self.health.failed(failure.first_at, started, now);
         }
 
         match retry_after.filter(|_| !self.settings.retry.gives_up(failure, others_succeed)) {

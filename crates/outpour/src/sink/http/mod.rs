@@ -4,6 +4,8 @@ mod answer;
 mod connect;
 mod pool;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
@@ -77,7 +79,8 @@ impl Http {
         // Not quoted: a whole "Name: value" line is the likeliest mistake.
         let name: HeaderName =
             name.parse().map_err(|_| Error::invalid("a header's name has a character that isn't allowed"))?;
-        let mut header = HeaderValue::from_str(value).map_err(|_| invalid("has a control character in its value"))?;
+        let mut header =
+            HeaderValue::from_bytes(value.as_bytes()).map_err(|_| invalid("has a control character in its value"))?;
         if request::is_reserved(&name) && name != header::HOST {
             return Err(invalid("is set by Outpour"));
         }

@@ -108,7 +108,7 @@ impl Template {
             let unusable = || format!("the event's header {name:?} can't be an HTTP header");
             let name: HeaderName = name.parse().map_err(|_| unusable())?;
             if !is_reserved(&name) && !self.headers.contains_key(&name) {
-                headers.append(name, value.parse().map_err(|_| unusable())?);
+                headers.append(name, HeaderValue::from_bytes(value.as_bytes()).map_err(|_| unusable())?);
             }
         }
 

@@ -257,11 +257,11 @@ impl Store for Memory {
         Ok(())
     }
 
-    async fn parked_keys(&self, lane: LaneId, query: &KeyQuery) -> Result<Vec<(KeyHash, Wait)>> {
+    async fn parked_keys(&self, lease: &Lease, query: &KeyQuery) -> Result<Option<Vec<(KeyHash, Wait)>>> {
         let mut state = self.state();
-        let keys = &state.lane(lane)?.keys;
+        let Some(Lane { keys, .. }) = state.held(lease) else { return Ok(None) };
         let copied = |(&key, &wait): (&KeyHash, &Wait)| (key, wait);
-        Ok(match query {
+        Ok(Some(match query {
             KeyQuery::Among(wanted) => wanted.iter().filter_map(|key| keys.get_key_value(key)).map(copied).collect(),
             KeyQuery::From(first, limit) => keys.range(first..).take(*limit).map(copied).collect(),
             KeyQuery::Soonest(limit) => {
@@ -270,7 +270,7 @@ impl Store for Memory {
                 all.truncate(*limit);
                 all
             }
-        })
+        }))
     }
 
     async fn end_outage(&self, lane: LaneId, since: Moment) -> Result<()> {
@@ -278,19 +278,20 @@ impl Store for Memory {
         Ok(())
     }
 
-    async fn parked_rows(&self, lane: LaneId, keys: &[Refill], weight: usize) -> Result<Loaded> {
+    async fn parked_rows(&self, lease: &Lease, keys: &[Refill], weight: usize) -> Result<Option<Loaded>> {
         let mut state = self.state();
-        let lane = state.lane(lane)?;
+        let Some(lane) = state.held(lease) else { return Ok(None) };
         let positions = keys.iter().flat_map(|&Refill { key, after, rows }| {
             lane.parked_by_key.range((key, Position(after.0 + 1))..=(key, Position(i64::MAX))).take(rows)
         });
-        Ok(load(positions.filter_map(|(_, position)| lane.rows.get(position)), weight))
+        Ok(Some(load(positions.filter_map(|(_, position)| lane.rows.get(position)), weight)))
     }
 
-    async fn replay_rows(&self, lane: LaneId, after: Position, weight: usize) -> Result<Loaded> {
+    async fn replay_rows(&self, lease: &Lease, after: Position, weight: usize) -> Result<Option<Loaded>> {
         let mut state = self.state();
-        let rows = state.lane(lane)?.rows.range(Position(after.0 + 1)..).map(|(_, row)| row);
-        Ok(load(rows.filter(|(stored, _)| stored.row.state == RowState::Replay), weight))
+        let Some(lane) = state.held(lease) else { return Ok(None) };
+        let rows = lane.rows.range(Position(after.0 + 1)..).map(|(_, row)| row);
+        Ok(Some(load(rows.filter(|(stored, _)| stored.row.state == RowState::Replay), weight)))
     }
 
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool> {

@@ -10,7 +10,7 @@ use super::{
     statement::{Cells, Statement, sql},
 };
 use crate::{
-    Event, Result,
+    Error, Event, Result,
     engine::{BASE_WEIGHT, Mark, Moment, Seq},
     store::{Append, Scan, Xid},
 };
@@ -91,7 +91,7 @@ impl Append for Appending {
 pub(super) async fn scan(db: &dyn Dialect, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
     let snapshot = sql("select (select id from outpour.events where seq = :mark), {running}").bind(":mark", mark);
     let rows = sql(concat!(
-        "select seq as place, ",
+        "select seq, ",
         event_columns!(),
         " from outpour.events
          where seq >= @low and seq < @high order by seq limit :rows"
@@ -104,7 +104,11 @@ pub(super) async fn scan(db: &dyn Dialect, mark: Seq, ranges: &[Range<Seq>], wei
     let mut snapshot = snapshot.first();
     let mark_id = snapshot.optional();
     let running = snapshot.required::<String>()?.split(',').filter_map(|xid| xid.parse().ok().map(Xid)).collect();
-    Ok(Scan { cut: rows.cut, events: rows.map(|cells| Ok((cells.required()?, event(cells))))?, mark_id, running })
+    let (cut, events) = (rows.cut, rows.map(|cells| Ok((cells.required()?, event(cells))))?);
+    if !events.is_sorted_by_key(|(seq, _)| *seq) {
+        return Err(Error::database("the log came back out of order"));
+    }
+    Ok(Scan { events, cut, mark_id, running })
 }
 
 pub(super) async fn missing_below(db: &dyn Dialect, mark: Seq) -> Result<Vec<Range<Seq>>> {

@@ -118,20 +118,20 @@ impl Store for Sql {
         lanes::release(&*self.0, lease).await
     }
 
-    async fn parked_keys(&self, lane: LaneId, query: &KeyQuery) -> Result<Vec<(KeyHash, Wait)>> {
-        parked::keys(&*self.0, lane, query).await
+    async fn parked_keys(&self, lease: &Lease, query: &KeyQuery) -> Result<Option<Vec<(KeyHash, Wait)>>> {
+        parked::keys(&*self.0, lease, query).await
     }
 
     async fn end_outage(&self, lane: LaneId, since: Moment) -> Result<()> {
         parked::end_outage(&*self.0, lane, since).await
     }
 
-    async fn parked_rows(&self, lane: LaneId, keys: &[Refill], weight: usize) -> Result<Loaded> {
-        parked::rows(&*self.0, lane, keys, weight).await
+    async fn parked_rows(&self, lease: &Lease, keys: &[Refill], weight: usize) -> Result<Option<Loaded>> {
+        parked::rows(&*self.0, lease, keys, weight).await
     }
 
-    async fn replay_rows(&self, lane: LaneId, after: Position, weight: usize) -> Result<Loaded> {
-        parked::replays(&*self.0, lane, after, weight).await
+    async fn replay_rows(&self, lease: &Lease, after: Position, weight: usize) -> Result<Option<Loaded>> {
+        parked::replays(&*self.0, lease, after, weight).await
     }
 
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool> {

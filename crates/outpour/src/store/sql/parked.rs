@@ -5,20 +5,22 @@ use std::time::Duration;
 use super::{
     dialect::{Dialect, Synced},
     log::{self, event_columns, rows_in, up_to},
-    statement::{Cells, Statement, sql},
+    statement::{Cells, Rows, Statement, sql},
 };
 use crate::{
     Result,
     engine::{Failure, KeyHash, KeyQuery, Loaded, Moment, Position, Refill, Row, RowState, Save, Stored, Wait, micros},
-    store::LaneId,
+    store::{LaneId, Lease},
 };
 
 /// Selects what [`stored`] reads.
 macro_rules! select_stored {
     ($rest:literal) => {
         concat!(
-            "select position as place, key_hash, attempts, first_failed_at, failed_at, counted, reason, epoch, seq, replays, ",
-            event_columns!(), " from outpour.parked ", $rest
+            "select position, key_hash, attempts, first_failed_at, failed_at, counted, reason, epoch, seq, replays, ",
+            event_columns!(),
+            " from outpour.parked ",
+            $rest
         )
     };
 }
@@ -42,12 +44,25 @@ fn stored(cells: &mut Cells, state: RowState) -> Result<Stored> {
     })
 }
 
-async fn load(db: &dyn Dialect, query: Statement, lane: LaneId, weight: usize, state: RowState) -> Result<Loaded> {
-    let rows = db.query(up_to(query.bind(":lane", lane), weight)).await?;
-    Ok(Loaded { cut: rows.cut, rows: rows.map(|cells| stored(cells, state))? })
+/// In one snapshot with the token: after a lost save, rows that the lane takes for stored would be missing.
+async fn query_if_held(db: &dyn Dialect, lease: &Lease, query: Statement) -> Result<Option<Rows>> {
+    let held = sql("select 1 from outpour.lanes where id = :lane and token = :token").bind(":token", lease.token);
+    let [held, rows] = db.read_all([held, query].map(|query| query.bind(":lane", lease.lane))).await?;
+    Ok((!held.rows.is_empty()).then_some(rows))
 }
 
-pub(super) async fn rows(db: &dyn Dialect, lane: LaneId, keys: &[Refill], weight: usize) -> Result<Loaded> {
+async fn load(
+    db: &dyn Dialect,
+    query: Statement,
+    lease: &Lease,
+    weight: usize,
+    state: RowState,
+) -> Result<Option<Loaded>> {
+    let Some(rows) = query_if_held(db, lease, up_to(query, weight)).await? else { return Ok(None) };
+    Ok(Some(Loaded { cut: rows.cut, rows: rows.map(|cells| stored(cells, state))? }))
+}
+
+pub(super) async fn rows(db: &dyn Dialect, lease: &Lease, keys: &[Refill], weight: usize) -> Result<Option<Loaded>> {
     // A range rather than `=`, so that only the index by key gives this order, and the planner can't pick another.
     let query = sql(select_stored!(
         "where lane = :lane and state = 'parked' and (key_hash, position) > (@key, @after) and key_hash <= @key
@@ -56,22 +71,23 @@ pub(super) async fn rows(db: &dyn Dialect, lane: LaneId, keys: &[Refill], weight
     .given("@key", keys, |refill| refill.key)
     .given("@after", keys, |refill| refill.after)
     .given("@rows", keys, |refill| refill.rows);
-    load(db, query, lane, weight, RowState::Parked).await
+    load(db, query, lease, weight, RowState::Parked).await
 }
 
-pub(super) async fn replays(db: &dyn Dialect, lane: LaneId, after: Position, weight: usize) -> Result<Loaded> {
+pub(super) async fn replays(db: &dyn Dialect, lease: &Lease, after: Position, weight: usize) -> Result<Option<Loaded>> {
     let query = sql(select_stored!(
         "where lane = :lane and state = 'replay' and position > :after order by position limit :rows"
     ));
-    load(db, query.bind(":after", after).bind(":rows", rows_in(weight)), lane, weight, RowState::Replay).await
+    load(db, query.bind(":after", after).bind(":rows", rows_in(weight)), lease, weight, RowState::Replay).await
 }
 
 pub(super) async fn dead_event(db: &dyn Dialect, lane: LaneId, position: Position) -> Result<Option<Stored>> {
     let query = sql(select_stored!("where lane = :lane and position = :position and state = 'dead'"));
-    Ok(load(db, query.bind(":position", position), lane, 1, RowState::Dead).await?.rows.pop())
+    let rows = db.query(up_to(query.bind(":lane", lane).bind(":position", position), 1)).await?;
+    Ok(rows.map(|cells| stored(cells, RowState::Dead))?.pop())
 }
 
-pub(super) async fn keys(db: &dyn Dialect, lane: LaneId, query: &KeyQuery) -> Result<Vec<(KeyHash, Wait)>> {
+pub(super) async fn keys(db: &dyn Dialect, lease: &Lease, query: &KeyQuery) -> Result<Option<Vec<(KeyHash, Wait)>>> {
     macro_rules! select {
         ($rest:literal) => {
             sql(concat!(
@@ -87,12 +103,13 @@ pub(super) async fn keys(db: &dyn Dialect, lane: LaneId, query: &KeyQuery) -> Re
             .bind(":first", *first)
             .bind(":limit", *limit),
     };
-    db.query(query.bind(":lane", lane)).await?.map(|cells| {
+    let key = |cells: &mut Cells| {
         Ok((
             cells.required()?,
             Wait { failed_at: cells.required()?, not_before: cells.required()?, due: cells.required()? },
         ))
-    })
+    };
+    query_if_held(db, lease, query).await?.map(|rows| rows.map(key)).transpose()
 }
 
 pub(super) async fn end_outage(db: &dyn Dialect, lane: LaneId, since: Moment) -> Result<()> {

@@ -94,7 +94,7 @@ pub(super) struct Statement {
     pub values: Vec<(&'static str, Value)>,
     /// Columns of equal length.
     pub given: Vec<(&'static str, Vec<Value>)>,
-    /// For a query ordered by its first column, `place`, and whose last is `weight`: stop at the row that reaches this.
+    /// For a query whose last column is `weight`: stop at the row that reaches this.
     pub budget: Option<usize>,
 }
 

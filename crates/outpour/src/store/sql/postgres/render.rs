@@ -26,16 +26,15 @@ impl<'a> Rendered<'a> {
     pub fn query(query: &'a Statement) -> Self {
         let mut this = Self::default();
         let (mut sql, given) = (this.body(query), this.given(query));
-        let order = if query.given.is_empty() { "place" } else { "nth, place" };
+        // A lateral join can only be a nested loop, and so keeps the order of both sides. Saying so with `order by`
+        // would sort every payload, and double the cost of a read.
         if query.budget.is_some() || !query.given.is_empty() {
-            let total = query
-                .budget
-                .map(|_| format!(", (sum(weight) over (order by {order} rows unbounded preceding))::bigint as total"));
-            sql = format!("select found.*{} from {given} cross join lateral ({sql}) found", total.unwrap_or_default());
+            let total = query.budget.map_or("", |_| ", (sum(weight) over (rows unbounded preceding))::bigint as total");
+            sql = format!("select found.*{total} from {given} cross join lateral ({sql}) found");
         }
         if let Some(budget) = query.budget {
             // Large values are fetched only as rows are sent, so those past the budget cost little.
-            sql = format!("select * from ({sql}) weighed where total - weight < {budget} order by total");
+            sql = format!("select * from ({sql}) weighed where total - weight < {budget}");
         }
         Self { sql, ..this }
     }
@@ -77,6 +76,6 @@ impl<'a> Rendered<'a> {
         let array = |column: &[Value]| column.first().map_or(Type::INT8_ARRAY, |value| value.types().1);
         let arrays: Vec<_> = statement.given.iter().map(|(_, column)| self.parameter(column, array(column))).collect();
         let names: Vec<_> = statement.given.iter().map(|(name, _)| &name[1..]).collect();
-        format!("unnest({}) with ordinality given({}, nth)", arrays.join(", "), names.join(", "))
+        format!("unnest({}) given({})", arrays.join(", "), names.join(", "))
     }
 }
