@@ -83,12 +83,12 @@ impl Database {
         self.file.as_deref()
     }
 
-    /// Opens an outbox whose tables are up to date, changing nothing.
+    /// Opens an outbox whose tables are up to date. A SQLite file is put in WAL mode.
     pub async fn open(&self) -> Result<Outbox> {
         if self.file().is_some_and(|file| !file.exists()) {
             return Err(self.named(Error::database("there is no such file; `outpour migrate` creates it")));
         }
-        self.store.check_schema().await.map_err(|error| self.named(error))?;
+        self.store.open().await.map_err(|error| self.named(error))?;
         Ok(Outbox::on(self.store.clone()))
     }
 

@@ -33,8 +33,9 @@ impl dyn Dialect {
 }
 
 impl Sql {
-    pub async fn check_schema(&self) -> Result<()> {
-        schema::check(&*self.0).await
+    pub async fn open(&self) -> Result<()> {
+        schema::check(&*self.0).await?;
+        self.0.prepare().await
     }
 
     pub async fn migrate(&self) -> Result<(usize, usize)> {

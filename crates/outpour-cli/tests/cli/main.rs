@@ -1,0 +1,31 @@
+//! The `outpour` binary, used as people use it, on real databases and receivers.
+
+mod config;
+mod dead_letters;
+mod delivery;
+mod emit;
+mod migrate;
+mod postgres;
+mod publish;
+mod shell;
+mod sqlite;
+mod webhooks;
+
+/// Runs each `async fn(Shell)` once on SQLite and once on PostgreSQL.
+macro_rules! on_each_database {
+    ($($test:ident)*) => {
+        mod on_sqlite {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(crate::shell::Shell::new()).await;
+            }
+        )*}
+        mod on_postgres {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(crate::shell::Shell::on_postgres().await).await;
+            }
+        )*}
+    };
+}
+use on_each_database;
