@@ -47,6 +47,30 @@ async fn an_open_transaction_delays_no_event_but_its_own() {
     eventually("the gaps are closed", async || shell.number(open).await == 0).await;
 }
 
+#[tokio::test]
+async fn a_producer_that_stalls_between_taking_its_number_and_writing_its_row_is_not_missed() {
+    let (shell, receiver, _relay) = relaying().await;
+    let gate = shell.pg().connect().await;
+    let stall = "create function stall() returns trigger language plpgsql as
+                   $$ begin perform pg_advisory_xact_lock(1); return new; end $$;
+                 create trigger stall before insert on outpour.events for each row when (new.data = '2') execute function stall();
+                 select outpour.emit('t', '1'), pg_advisory_lock(1)";
+    gate.batch_execute(stall).await.unwrap();
+    let producer = shell.pg().connect().await;
+    let stalled = tokio::spawn(async move { producer.batch_execute("select outpour.emit('t', '2')").await.unwrap() });
+    let has_an_id = "select count(backend_xid) from pg_stat_activity where datname = current_database() and wait_event = 'advisory'";
+    eventually("it waits, with a transaction id", async || shell.number(has_an_id).await == 1).await;
+
+    shell.pg().execute("select outpour.emit('t', '3')").await;
+    eventually("the cursor has passed it", async || {
+        shell.number("select coalesce(max(mark), 0) from outpour.lanes").await == 3
+    })
+    .await;
+    drop(gate);
+    stalled.await.unwrap();
+    assert_eq!(receiver.wait_for_accepted(3).await[2], "2");
+}
+
 /// Writes a row and emits its new version, as an application does. Returns the keys and versions that it committed.
 async fn write(mut client: Client, seed: u64, stop: Arc<AtomicBool>) -> Vec<(i32, i32)> {
     let (mut random, mut committed) = (fastrand::Rng::with_seed(seed), Vec::new());
