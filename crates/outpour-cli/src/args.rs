@@ -28,6 +28,9 @@ pub struct Common {
     /// A postgres:// URL or a SQLite file [default: the config's, else outpour.db]
     #[arg(long, global = true, env = "OUTPOUR_DATABASE", hide_env_values = true, value_name = "URL|PATH")]
     pub database: Option<String>,
+    /// The PostgreSQL schema that the outbox is in [default: the config's, else outpour]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub schema: Option<String>,
     /// The config file [default: outpour.toml, if there is one]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,

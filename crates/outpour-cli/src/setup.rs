@@ -28,14 +28,17 @@ impl Setup {
         let config = Config::load(common.config.as_deref(), &stdout)?;
         let named = common.database.as_deref().map(Database::new).transpose()?.or(config.database.clone());
         let database_was_named = named.is_some();
-        let database = named.map_or_else(|| Database::new(DEFAULT_DATABASE), Ok)?;
+        let mut database = named.map_or_else(|| Database::new(DEFAULT_DATABASE), Ok)?;
+        if let Some(schema) = common.schema.as_ref().or(config.schema.as_ref()) {
+            database = database.schema(schema)?;
+        }
         Ok(Self { config, database, json: common.json, stdout, database_was_named })
     }
 
     /// Opens the outbox as it is, and says which it is.
     pub async fn open(&self) -> Result<Outbox, Failure> {
         self.insist_on_a_database()?;
-        let outbox = self.database.open().await?;
+        let outbox = Outbox::options().open(&self.database).await?;
         output::note(format_args!("database: {}", self.database));
         Ok(outbox)
     }
@@ -45,7 +48,7 @@ impl Setup {
         if self.config.migrate {
             self.database.migrate().await?;
         }
-        Ok(self.database.open().await?)
+        Ok(Outbox::options().open(&self.database).await?)
     }
 
     /// An empty `outpour.db` that appeared in the wrong directory would look like an outbox with nothing to do.

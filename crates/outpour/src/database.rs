@@ -5,19 +5,33 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
 use crate::{
-    Error, Outbox, Result,
+    Error, Result,
+    produce::emit::{Backend, Target},
     store::sql::{self, Sql},
 };
 
 /// A database that may hold an outbox. Making one doesn't connect, and showing one shows no password.
+///
+/// ```no_run
+/// # async fn example() -> outpour::Result<()> {
+/// use outpour::{Database, Outbox};
+///
+/// let database = Database::new("postgres://app@localhost/app")?.schema("acme_outpour")?;
+/// let outbox = Outbox::options().connect(&database).await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Database {
     store: Sql,
     shown: String,
     file: Option<PathBuf>,
+    /// The PostgreSQL URL, with its password.
+    url: Option<SecretString>,
 }
 
 /// What a PostgreSQL role is allowed.
@@ -49,7 +63,7 @@ impl Database {
     pub fn relative_to(address: &str, directory: &Path) -> Result<Self> {
         let unknown = || Error::invalid("the database must be a postgres:// URL or the path of a SQLite file");
         let path = match address.split_once(':') {
-            Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => return Self::postgres(address),
+            Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => return Self::postgres(address, None),
             Some(("sqlite", path)) => path.strip_prefix("//").unwrap_or(path),
             // Most likely a mistyped URL. Taken for a file's name, it would be shown with its password.
             Some((scheme, rest)) if scheme.len() > 1 && (rest.contains("//") || rest.contains('@')) => {
@@ -64,18 +78,35 @@ impl Database {
         Self::sqlite(directory.join(path))
     }
 
-    fn postgres(_url: &str) -> Result<Self> {
+    fn postgres(_url: &str, _schema: Option<&str>) -> Result<Self> {
         #[cfg(feature = "postgres")]
-        return sql::postgres::open(_url).map(|(store, shown)| Self { store, shown, file: None });
+        return sql::postgres::open(_url, _schema).map(|(store, shown)| Self {
+            store,
+            shown: _schema.iter().fold(shown, |shown, schema| format!("{shown} (schema {schema})")),
+            file: None,
+            url: Some(_url.into()),
+        });
         #[cfg(not(feature = "postgres"))]
         Err(Error::invalid("PostgreSQL needs outpour's `postgres` feature"))
     }
 
     fn sqlite(_path: PathBuf) -> Result<Self> {
         #[cfg(feature = "sqlite")]
-        return Ok(Self { store: sql::sqlite::open(&_path), shown: _path.display().to_string(), file: Some(_path) });
+        return Ok(Self {
+            store: sql::sqlite::open(&_path),
+            shown: _path.display().to_string(),
+            file: Some(_path),
+            url: None,
+        });
         #[cfg(not(feature = "sqlite"))]
         Err(Error::invalid("SQLite needs outpour's `sqlite` feature"))
+    }
+
+    /// An outbox in another PostgreSQL schema than `outpour`, so that one database can hold one for each tenant.
+    pub fn schema(self, schema: &str) -> Result<Self> {
+        let url =
+            self.url.ok_or_else(|| Error::invalid("SQLite has no schemas; give each outbox a file of its own"))?;
+        Self::postgres(url.expose_secret(), Some(schema))
     }
 
     /// The file, if this is SQLite.
@@ -83,13 +114,13 @@ impl Database {
         self.file.as_deref()
     }
 
-    /// Opens an outbox whose tables are up to date. A SQLite file is put in WAL mode.
-    pub async fn open(&self) -> Result<Outbox> {
+    pub(crate) async fn open(&self) -> Result<(Sql, Target)> {
         if self.file().is_some_and(|file| !file.exists()) {
             return Err(self.named(Error::database("there is no such file; `outpour migrate` creates it")));
         }
         self.store.open().await.map_err(|error| self.named(error))?;
-        Ok(Outbox::on(self.store.clone()))
+        let backend = if self.file.is_some() { Backend::Sqlite } else { Backend::Postgres };
+        Ok((self.store.clone(), Target::new(backend, |sql| self.store.in_schema(sql))))
     }
 
     /// Creates or upgrades the tables. Any number of processes may do so at once.
@@ -112,7 +143,7 @@ impl Database {
     pub fn grant_sql(&self, role: &str, access: Access) -> Result<String> {
         #[cfg(feature = "postgres")]
         if self.file.is_none() {
-            return Ok(sql::postgres::grant_script(role, access));
+            return Ok(sql::postgres::grant_script(&self.store, role, access));
         }
         let _ = access;
         Err(Error::invalid(format!("can't grant anything to {role:?}: SQLite has no roles")))

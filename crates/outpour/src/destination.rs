@@ -1,8 +1,10 @@
 //! A named receiver of events, with its settings and their defaults.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use crate::{Error, Result, Retry, engine::Filter, sink::Sink};
+use futures_util::FutureExt;
+
+use crate::{Error, Message, Outcome, Result, Retry, engine::Filter, sink::Sink};
 
 const MAX_CONCURRENCY: usize = 10_000;
 
@@ -17,7 +19,8 @@ pub struct Destination {
     pub(crate) filter: Filter,
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
-    pub(crate) retry: Retry,
+    /// `None` for the outbox's default.
+    pub(crate) retry: Option<Retry>,
     pub(crate) start: Start,
 }
 
@@ -42,7 +45,7 @@ impl Destination {
             filter: Filter::default(),
             concurrency: manner.concurrency,
             timeout: manner.timeout,
-            retry: Retry::default(),
+            retry: None,
             start: Start::default(),
         }
     }
@@ -58,6 +61,12 @@ impl Destination {
         self
     }
 
+    /// Wants only the events of these tenants, by exact name. `*` stands for any tenant, but not for none.
+    pub fn tenants(mut self, tenants: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.filter.tenants = Some(tenants.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// The most calls in flight; 64 for most sinks.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
@@ -68,9 +77,9 @@ impl Destination {
         Self { timeout, ..self }
     }
 
-    /// How failed events are tried again.
+    /// How failed events are tried again: by default [`Retry::default`], but [`Retry::best_effort`] for an outbox in memory.
     pub fn retry(self, retry: Retry) -> Self {
-        Self { retry, ..self }
+        Self { retry: Some(retry), ..self }
     }
 
     /// Where it begins, if it is new.
@@ -93,9 +102,23 @@ impl Destination {
         } else if self.filter.types.as_ref().is_some_and(|types| types.is_empty() || types.iter().any(String::is_empty))
         {
             "types must not be empty, or every event would be passed over; leave it out to get all".into()
+        } else if self.filter.tenants.as_ref().is_some_and(Vec::is_empty) {
+            "tenants must not be empty, or every event would be passed over; leave it out to get all".into()
         } else {
-            return self.retry.validate();
+            return self.retry.as_ref().map_or(Ok(()), Retry::validate);
         };
         Err(Error::invalid(problem))
+    }
+
+    /// One call to the sink, with one outcome for each message whatever it does.
+    pub(crate) async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
+        let sending = AssertUnwindSafe(async { self.sink.send(batch).await }).catch_unwind();
+        let reason = match tokio::time::timeout(self.timeout, sending).await {
+            Ok(Ok(outcomes)) if outcomes.len() == batch.len() => return outcomes,
+            Ok(Ok(_)) => "the sink didn't give one answer for each message".into(),
+            Ok(Err(_)) => "the sink panicked".into(),
+            Err(_) => format!("timed out after {}", humantime::format_duration(self.timeout)),
+        };
+        vec![Outcome::Retry(reason); batch.len()]
     }
 }

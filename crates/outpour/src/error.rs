@@ -1,13 +1,19 @@
 //! The one error type of the library.
 
-use std::fmt::Display;
+use std::{
+    borrow::Cow,
+    fmt::{self, Display},
+    sync::Arc,
+};
 
 /// What went wrong, in words for a person. It never holds a password or a secret.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
+///
+/// From `emit`, its [`source`](std::error::Error::source) is your driver's error.
+#[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    message: Cow<'static, str>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// Who can put an [`Error`] right.
@@ -20,6 +26,10 @@ pub enum ErrorKind {
     Schema,
     /// The database couldn't be reached, or refused.
     Database,
+    /// The queue is full.
+    Full,
+    /// The publisher has been shut down, or the runtime that the outbox was opened on has.
+    Closed,
 }
 
 /// A result whose error is this library's [`Error`].
@@ -32,7 +42,20 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string().into(), source: None }
+    }
+
+    pub(crate) fn full() -> Self {
+        Self { kind: ErrorKind::Full, message: "the outbox's queue is full".into(), source: None }
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self { kind: ErrorKind::Closed, message: "the outbox's writer has been shut down".into(), source: None }
+    }
+
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -44,8 +67,19 @@ impl Error {
     }
 }
 
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
+
 /// An error with its causes, which drivers tend to leave out of their own message.
-#[cfg(feature = "tls")]
 pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut parts: Vec<_> = std::iter::successors(Some(error), |e| e.source()).map(ToString::to_string).collect();
     parts.dedup();

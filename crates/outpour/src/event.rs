@@ -1,10 +1,10 @@
 //! What an application records, and the limits that it must keep.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::{Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use uuid::Uuid;
 
 use crate::{Error, Result};
@@ -14,7 +14,8 @@ const MAX_NAME_BYTES: usize = 255;
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const MAX_NESTING: usize = 1000;
-const YEAR_ONE: Timestamp = Timestamp::constant(-62_135_596_800, 0);
+const YEARS_1_TO_9998: Range<Timestamp> =
+    Timestamp::constant(-62_135_596_800, 0)..Timestamp::constant(253_370_764_800, 0);
 
 /// Something that happened, as you record it.
 ///
@@ -52,7 +53,7 @@ impl Event {
     pub fn new(event_type: impl Into<String>) -> Self {
         Self {
             id: Uuid::now_v7(),
-            time: Timestamp::now(),
+            time: to_microseconds(Timestamp::now()),
             event_type: event_type.into(),
             key: None,
             tenant: None,
@@ -72,6 +73,12 @@ impl Event {
     #[must_use]
     pub fn tenant(self, tenant: impl ToString) -> Self {
         Self { tenant: Some(tenant.to_string()), ..self }
+    }
+
+    /// Sets when it happened, to the microsecond.
+    #[must_use]
+    pub fn time(self, time: Timestamp) -> Self {
+        Self { time: to_microseconds(time), ..self }
     }
 
     /// Adds a header.
@@ -99,6 +106,12 @@ impl Event {
         Ok(self.data(data))
     }
 
+    /// Reads the payload as JSON. No payload reads as `null`.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_slice(self.data.as_deref().unwrap_or(b"null"))
+            .map_err(|error| broken("data", format!("is not as expected: {error}")))
+    }
+
     /// The payload's media type, with the default filled in.
     pub fn media_type(&self) -> &str {
         self.content_type.as_deref().unwrap_or(JSON)
@@ -111,8 +124,8 @@ impl Event {
         self.content_type.as_deref().map_or(Ok(()), |text| label("content_type", text))?;
         self.key.as_deref().map_or(Ok(()), |text| text_within("key", text, MAX_KEY_BYTES))?;
         self.tenant.as_deref().map_or(Ok(()), |text| text_within("tenant", text, MAX_NAME_BYTES))?;
-        if self.time < YEAR_ONE {
-            return Err(broken("time", "must be in the years 1 to 9999"));
+        if !YEARS_1_TO_9998.contains(&self.time) {
+            return Err(broken("time", "must be in the years 1 to 9998"));
         }
         self.validate_headers()?;
         self.validate_data()
@@ -156,9 +169,26 @@ impl Event {
         })
     }
 
+    /// The bytes of the parts that can be large.
+    pub(crate) fn size(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        headers + self.data.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// The payload, if a text column can hold it.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn data_as_text(&self) -> Option<&str> {
+        str::from_utf8(self.data.as_ref()?).ok().filter(|text| !text.contains('\0'))
+    }
+
     pub(crate) fn headers_json(&self) -> Option<String> {
         (!self.headers.is_empty()).then(|| serde_json::json!(self.headers).to_string())
     }
+}
+
+/// As stores keep it, so that an event reads back equal.
+fn to_microseconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_microsecond(time.as_microsecond()).unwrap_or(time)
 }
 
 pub(crate) fn broken(field: &str, problem: impl std::fmt::Display) -> Error {
@@ -192,7 +222,7 @@ fn has_control(text: &str) -> bool {
 
 fn nests_too_deeply(json: &[u8]) -> bool {
     // Counting is far quicker than the walk below, and clears nearly every payload.
-    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= MAX_NESTING {
+    if json.len() <= MAX_NESTING || json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() <= MAX_NESTING {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0, false, false);

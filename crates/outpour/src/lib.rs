@@ -1,23 +1,44 @@
-//! A transactional outbox. An application records an event in the transaction that caused it, and a relay delivers it
-//! at least once, in order for each key, with retries and dead letters that can be replayed.
+//! A transactional outbox. You record an event in the transaction that caused it, and a relay delivers it at least once, in
+//! order for each key, with retries and dead letters that can be replayed. The relay runs inside your process, or as the
+//! `outpour` binary.
+//!
+//! # Which way to publish
+//!
+//! | the event is | use | if the process dies |
+//! |---|---|---|
+//! | part of one write | [`Outbox::emit`]: it rides that write's transaction | it is delivered exactly if the write committed |
+//! | an announcement that belongs to no write | [`Outbox::publish`], or [`Outbox::deferred`] after a chain of transactions | it is safe once the call has returned |
+//! | activity that must never slow a request | the [`Publisher`] | what is still queued is lost |
 //!
 //! ```no_run
-//! # #[cfg(feature = "http")]
-//! # async fn example() -> outpour::Result<()> {
+//! # #[cfg(all(feature = "http", feature = "sqlx-postgres"))]
+//! # async fn example(pool: sqlx::PgPool, ticket: serde_json::Value) -> Result<(), Box<dyn std::error::Error>> {
 //! use outpour::{Destination, Event, Outbox, sink::Http};
 //!
 //! let outbox = Outbox::connect("postgres://app@localhost/app").await?;
 //! let billing = Destination::new("billing", Http::new("https://billing.example.com/hooks")?).types(["ticket.*"]);
 //! let relay = outbox.relay().destination(billing).start().await?;
 //!
-//! outbox.record([Event::new("ticket.created").key(101).data(r#"{"ticketId": 101}"#)]).await?;
+//! let mut tx = pool.begin().await?;
+//! sqlx::query("insert into tickets (id) values (101)").execute(&mut *tx).await?;
+//! outbox.emit(&mut tx, Event::new("ticket.created").key(101).json(&ticket)?).await?;
+//! tx.commit().await?;
 //!
 //! relay.shutdown().await;
 //! # Ok(())
 //! # }
 //! ```
 //!
-//! The features `postgres` and `http` are on by default; `sqlite` and `stdout` are not.
+//! A destination can also be [a function](Destination::handler) or [your own sink](sink::Sink). [`Outbox::in_memory`] needs no
+//! database, and [`testing`] helps to test what you publish.
+//!
+//! # Features
+//!
+//! | feature | gives |
+//! |---|---|
+//! | `postgres` (default), `sqlite` | an outbox in that database |
+//! | `http` (default), `stdout` | that sink |
+//! | `sqlx-postgres`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
 
 #![warn(missing_docs)]
 
@@ -25,15 +46,20 @@ pub mod admin;
 mod clock;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod database;
+mod dead_letter;
 mod destination;
 mod engine;
 mod error;
 mod event;
 mod message;
+mod options;
 mod outbox;
+mod persist;
+mod produce;
 mod relay;
 pub mod sink;
 mod store;
+pub mod testing;
 #[cfg(feature = "tls")]
 mod tls;
 mod wire;
@@ -41,10 +67,16 @@ mod wire;
 pub use async_trait::async_trait;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use database::{Access, Database, Migrated};
+pub use dead_letter::{DeadLetter, DeadLetterWindow};
 pub use destination::{Destination, Start};
 pub use engine::Retry;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use message::{Message, Outcome};
+pub use options::Options;
 pub use outbox::{Outbox, Recording};
-pub use relay::{Relay, RelayBuilder};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use produce::emit::Transaction;
+pub use produce::{Deferred, Fate, PublishError, Publisher, Receipt, Stats};
+pub use relay::{Left, Relay, RelayBuilder};
+pub use {jiff::Timestamp, uuid::Uuid};

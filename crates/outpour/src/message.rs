@@ -26,8 +26,9 @@ impl Message {
     }
 
     /// Text that sorts in the order of the key's events, even after the database has gone back in time.
-    pub fn sequence(&self) -> String {
-        format!("{:010}-{:019}", self.epoch, self.seq.0)
+    /// An event that was sent directly, because it couldn't be recorded, has none.
+    pub fn sequence(&self) -> Option<String> {
+        (self.seq != Seq::UNRECORDED).then(|| format!("{:010}-{:019}", self.epoch, self.seq.0))
     }
 
     /// How many times the event has been replayed to this destination.
@@ -55,4 +56,14 @@ pub enum Outcome {
         /// How long the receiver asked to be left alone.
         retry_after: Option<Duration>,
     },
+}
+
+impl Outcome {
+    /// What an HTTP status with no body means.
+    pub fn status(code: u16) -> Self {
+        match code {
+            200..300 => Self::Delivered,
+            _ => Self::Status { code, reason: format!("HTTP {code}"), retry_after: None },
+        }
+    }
 }

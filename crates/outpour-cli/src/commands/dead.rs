@@ -2,7 +2,7 @@
 
 use outpour::{
     Outbox,
-    admin::{DeadFilter, DeadLetter, DeadLetterDetail},
+    admin::{DeadDetail, DeadFilter, DeadSummary},
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -46,7 +46,7 @@ async fn list(setup: &Setup, outbox: &Outbox, selection: &Selection) -> Result<(
     let mut filter = filter(selection);
     let is_capped = !selection.all && filter.limit.is_none();
     filter.limit = if is_capped { Some(LISTED_BY_DEFAULT) } else { filter.limit };
-    let (mut letters, mut listed) = (outbox.dead_letters(filter).await?, 0);
+    let (mut letters, mut listed) = (outbox.dead_letters().matching(filter).await?, 0);
     while let page @ [_, ..] = &letters.next_page().await?[..] {
         if setup.json {
             let members = page.iter().map(output::json).collect::<Result<Vec<_>, _>>()?.join(",\n");
@@ -69,7 +69,7 @@ async fn list(setup: &Setup, outbox: &Outbox, selection: &Selection) -> Result<(
     Ok(())
 }
 
-fn row(letter: &DeadLetter) -> [String; 7] {
+fn row(letter: &DeadSummary) -> [String; 7] {
     [
         letter.id.to_string(),
         letter.destination.clone(),
@@ -89,8 +89,8 @@ async fn show(setup: &Setup, outbox: &Outbox, id: Uuid, destination: Option<Stri
     let mut filter = DeadFilter::default();
     (filter.id, filter.destination) = (Some(id), destination);
     let mut details = Vec::new();
-    for letter in outbox.dead_letters(filter).await?.next_page().await? {
-        details.extend(outbox.dead_letter_detail(letter).await?);
+    for letter in outbox.dead_letters().matching(filter).await?.next_page().await? {
+        details.extend(outbox.dead_letters().detail(letter).await?);
     }
     if details.is_empty() {
         return Err(not_found(id));
@@ -101,7 +101,7 @@ async fn show(setup: &Setup, outbox: &Outbox, id: Uuid, destination: Option<Stri
         .try_for_each(|detail| if setup.json { output::print_json(detail) } else { output::print(describe(detail)) })
 }
 
-fn describe(DeadLetterDetail { letter, event, .. }: &DeadLetterDetail) -> String {
+fn describe(DeadDetail { letter, event, .. }: &DeadDetail) -> String {
     let names = ["id", "destination", "type", "key", "attempts", "failed at", "reason"];
     let mut fields: Vec<_> = names.into_iter().zip(row(letter)).collect();
     fields.extend(event.tenant.clone().map(|tenant| ("tenant", tenant)));
@@ -133,7 +133,7 @@ async fn change(setup: &Setup, outbox: &Outbox, args: DeadChange, action: Action
     let (mut groups, mut count) = (Vec::new(), 0);
     for filter in filters {
         let id = filter.id;
-        let letters = outbox.dead_letters(filter).await?;
+        let letters = outbox.dead_letters().matching(filter).await?;
         count += match (letters.count().await?, id) {
             (0, Some(id)) => return Err(not_found(id)),
             (found, _) => found,

@@ -41,7 +41,7 @@ pub async fn deliver(setup: &Setup, relay: RelayBuilder, goal: Option<Goal<'_>>)
     };
     tracing::info!("stopping");
     tokio::select! {
-        () = relay.shutdown() => {}
+        _ = relay.shutdown() => {}
         () = signals.next() => return Err(Failure::failed("stopped at once; the latest events will be sent again")),
     }
     if let Some(goal) = goal.filter(|_| end != End::Done) {

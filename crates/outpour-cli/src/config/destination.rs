@@ -8,7 +8,8 @@ use outpour::{
 use super::setting::{Setting, Table};
 use crate::Failure;
 
-const SETTINGS: &[&str] = &["url", "types", "secret", "headers", "ca_file", "concurrency", "timeout", "retry", "start"];
+const SETTINGS: &[&str] =
+    &["url", "types", "tenants", "secret", "headers", "ca_file", "concurrency", "timeout", "retry", "start"];
 const HTTP_ONLY: [&str; 3] = ["secret", "headers", "ca_file"];
 
 pub enum Target {
@@ -54,6 +55,7 @@ pub(super) fn read(section: &Setting, stdout: &Stdout) -> Result<Destination, Fa
         |setting: &Setting, destination: Destination| setting.check(destination.validate()).map(|()| destination);
     let mut it = valid(section, target.into_destination(section.key(), stdout))?;
     it = table.apply(it, "types", |it, types| valid(types, it.types(types.list(Setting::text)?)))?;
+    it = table.apply(it, "tenants", |it, tenants| valid(tenants, it.tenants(tenants.list(Setting::text)?)))?;
     it = table.apply(it, "concurrency", |it, most| valid(most, it.concurrency(most.number()?)))?;
     it = table.apply(it, "timeout", |it, timeout| valid(timeout, it.timeout(timeout.duration()?)))?;
     it = table.apply(it, "retry", |it, retry| valid(retry, it.retry(read_retry(retry)?)))?;

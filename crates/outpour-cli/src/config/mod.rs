@@ -17,6 +17,7 @@ const MAX_BYTES: u64 = 1 << 20;
 
 pub struct Config {
     pub database: Option<Database>,
+    pub schema: Option<String>,
     pub migrate: bool,
     pub retention: Option<Duration>,
     pub destinations: Vec<Destination>,
@@ -35,8 +36,14 @@ impl Config {
         }
         let source = Source { path, text: &text };
         let document = source.parse()?;
-        let top =
-            Setting::top(&source, &document).table(&["database", "destinations", "listen", "migrate", "retention"])?;
+        let top = Setting::top(&source, &document).table(&[
+            "database",
+            "destinations",
+            "listen",
+            "migrate",
+            "retention",
+            "schema",
+        ])?;
 
         if let Some(listen) = top.get("listen")
             && listen.text()? != "off"
@@ -47,6 +54,7 @@ impl Config {
         let sections = top.get("destinations").map(|all| all.entries()).transpose()?.unwrap_or_default();
         Ok(Self {
             database: top.get("database").map(database).transpose()?,
+            schema: top.get("schema").map(|setting| setting.text()).transpose()?,
             migrate: top.get("migrate").map_or(Ok(true), |setting| setting.flag())?,
             retention: top.get("retention").map(|setting| setting.duration()).transpose()?,
             destinations: sections

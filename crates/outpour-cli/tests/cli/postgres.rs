@@ -188,3 +188,47 @@ async fn sslmode_means_what_it_does_to_libpq() {
     let wrong = shell.pg().url().replace("4711", "4711-not");
     shell.run(&format!("status --database {wrong}")).await.exits(1, "password authentication failed");
 }
+
+#[tokio::test]
+async fn no_encoding_lets_in_text_that_would_stop_the_relay() {
+    let shell = Shell::on_postgres().await;
+    let Postgres { name, port } = shell.pg();
+    let encoded = async |encoding: &str| {
+        let database = format!("{name}_{encoding}");
+        shell
+            .pg()
+            .execute(&format!("create database {database} owner {name} encoding '{encoding}' template template0"))
+            .await;
+        Postgres { name: database, port: *port }
+    };
+    shell
+        .run(&format!("migrate --database {}", encoded("latin1").await.url_for(name)))
+        .await
+        .exits(1, "its encoding is LATIN1");
+
+    let ascii = encoded("sql_ascii").await;
+    shell.run(&format!("migrate --database {}", ascii.url_for(name))).await.ok();
+    assert!(ascii.connect().await.batch_execute(r#"select outpour.emit('t', E'"caf\xe9"')"#).await.is_err());
+    ascii.execute("select outpour.emit('t', '\"café\"')").await;
+    let run = shell.run(&format!("run --until-idle --to stdout --database {}", ascii.url_for(name))).await.ok();
+    assert_eq!(run.json()["data"], "café");
+}
+
+#[tokio::test]
+async fn an_outbox_can_have_a_schema_of_its_own_and_a_destination_its_tenants() {
+    let shell = Shell::on_postgres().await.migrated().await;
+    shell.write("outpour.toml", "schema = 'Acme-1'\n[destinations.d]\nurl = 'stdout'\ntenants = ['acme']");
+    shell.run(&format!("migrate --grant {}", shell.pg().name)).await.exits(0, "(schema Acme-1)");
+    let emit = |schema, data, tenant| format!("select {schema}.emit('t', '{data}', tenant => {tenant});");
+    let own = "\"Acme-1\"";
+    shell
+        .pg()
+        .execute(
+            &[emit(own, 1, "'acme'"), emit(own, 2, "'other'"), emit(own, 3, "null"), emit("outpour", 4, "'acme'")]
+                .concat(),
+        )
+        .await;
+    assert_eq!(shell.run("run --until-idle").await.ok().json()["data"], 1);
+    assert_eq!(shell.run("run --until-idle --schema outpour").await.ok().json()["data"], 4);
+    shell.run("status --schema 'a\"; drop'").await.exits(2, "a schema's name must be");
+}

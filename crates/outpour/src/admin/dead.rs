@@ -1,4 +1,4 @@
-//! Listing, replaying and purging dead letters, a page at a time.
+//! Finding, replaying and purging dead letters, a page at a time.
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
@@ -7,7 +7,8 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::{
-    Event, Outbox, Result,
+    DeadLetter, Event, Outbox, Result,
+    dead_letter::positive,
     engine::Moment,
     store::{DeadChange, DeadPlace, DeadRow, Way},
 };
@@ -44,10 +45,10 @@ impl DeadFilter {
     }
 }
 
-/// An event that a destination rejected, or that was given up.
+/// A dead letter as it is listed, without its payload.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
-pub struct DeadLetter {
+pub struct DeadSummary {
     /// The event's id.
     pub id: Uuid,
     /// Where it was going.
@@ -67,7 +68,7 @@ pub struct DeadLetter {
     place: DeadPlace,
 }
 
-impl From<DeadRow> for DeadLetter {
+impl From<DeadRow> for DeadSummary {
     fn from(DeadRow { place, destination, id, event_type, key, attempts, reason }: DeadRow) -> Self {
         Self { id, destination, event_type, key, attempts, reason, failed_at: place.failed_at.into(), place }
     }
@@ -77,14 +78,14 @@ impl From<DeadRow> for DeadLetter {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 #[expect(missing_docs)]
-pub struct DeadLetterDetail {
+pub struct DeadDetail {
     #[serde(flatten)]
-    pub letter: DeadLetter,
+    pub letter: DeadSummary,
     pub event: Event,
 }
 
-/// The dead letters that a filter picks. See [`Outbox::dead_letters`].
-pub struct DeadLetters<'a> {
+/// The dead letters that a filter picks. See [`DeadLetters::matching`].
+pub struct Selection<'a> {
     outbox: &'a Outbox,
     filter: DeadFilter,
     way: Way,
@@ -92,27 +93,84 @@ pub struct DeadLetters<'a> {
     left: usize,
 }
 
-impl Outbox {
-    /// Dead letters, newest first. It is an error to name a destination that doesn't exist.
-    pub async fn dead_letters(&self, mut filter: DeadFilter) -> Result<DeadLetters<'_>> {
-        if let Some(destination) = &filter.destination {
-            self.lane_named(destination).await?;
-        }
-        // What dies from now on is left out, or a purge could take more than was counted and confirmed.
-        let now = self.store.now().await? + Duration::from_millis(1);
-        filter.until = Some(filter.period().end.min(now).into());
-        let from = DeadPlace { failed_at: Moment::NEVER, ..DeadPlace::default() };
-        Ok(DeadLetters { outbox: self, way: Way::NewestFirst, from, left: filter.limit.unwrap_or(usize::MAX), filter })
-    }
+/// An outbox's dead letters, with the same methods whatever its store.
+///
+/// ```
+/// # use outpour::{Destination, Event, Outbox, Outcome, testing::{self, Recorder}};
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> outpour::Result<()> {
+/// # let (outbox, billing) = (Outbox::in_memory(), Recorder::new().answers([Outcome::status(400)]));
+/// # let _relay = outbox.relay().destination(Destination::new("billing", billing.clone())).start().await?;
+/// # outbox.publisher().publish(Event::new("ticket.created"))?;
+/// # testing::until_idle(&outbox).await?;
+/// for letter in outbox.dead_letters().recent(20).await? {
+///     println!("{} didn't reach {}: {}", letter.event.id, letter.destination, letter.reason);
+///     outbox.dead_letters().replay(letter.event.id).await?;
+/// }
+/// # testing::until_idle(&outbox).await?;
+/// # assert_eq!(billing.delivered().len(), 1);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Copy)]
+pub struct DeadLetters<'a>(&'a Outbox);
 
-    /// Adds the event, unless the letter has been replayed or purged since it was listed.
-    pub async fn dead_letter_detail(&self, letter: DeadLetter) -> Result<Option<DeadLetterDetail>> {
-        let stored = self.store.dead_event(letter.place.lane, letter.place.position).await?;
-        Ok(stored.map(|stored| DeadLetterDetail { letter, event: stored.event }))
+impl Outbox {
+    /// The events that destinations rejected, or that were given up.
+    pub fn dead_letters(&self) -> DeadLetters<'_> {
+        DeadLetters(self)
     }
 }
 
-impl DeadLetters<'_> {
+impl<'a> DeadLetters<'a> {
+    /// Up to `limit` of them with their events, newest first. The limit must be positive.
+    pub async fn recent(self, limit: usize) -> Result<Vec<DeadLetter>> {
+        let filter = DeadFilter { limit: Some(positive("the limit", limit)?), ..DeadFilter::default() };
+        let (mut selection, mut letters) = (self.matching(filter).await?, Vec::new());
+        while let page @ [_, ..] = &selection.next_page().await?[..] {
+            for summary in page {
+                letters.extend(self.detail(summary.clone()).await?.map(|DeadDetail { letter, event }| {
+                    let DeadSummary { destination, attempts, reason, failed_at, .. } = letter;
+                    DeadLetter { destination, event, attempts, reason, failed_at }
+                }));
+            }
+        }
+        Ok(letters)
+    }
+
+    /// How many there have ever been in the whole outbox, those evicted, replayed and purged included.
+    pub async fn total_recorded(self) -> Result<u64> {
+        self.0.store.total_dead().await
+    }
+
+    /// Has the event with this id sent again to each destination at which it died. Returns how many those are.
+    pub async fn replay(self, id: Uuid) -> Result<u64> {
+        self.matching(DeadFilter { id: Some(id), ..DeadFilter::default() }).await?.replay().await
+    }
+
+    /// Picks some, to list, replay or purge. It is an error to name a destination that doesn't exist.
+    pub async fn matching(self, mut filter: DeadFilter) -> Result<Selection<'a>> {
+        let outbox = self.0;
+        if let Some(destination) = &filter.destination {
+            outbox.lane_named(destination).await?;
+        }
+        filter.tenant = outbox.tenant.as_deref().map(String::from).or(filter.tenant);
+        // What dies from now on is left out, or a purge could take more than was counted and confirmed.
+        let newest = DeadPlace { failed_at: Moment::NEVER, ..DeadPlace::default() };
+        let latest = outbox.store.dead_letters(&filter, newest, Way::NewestFirst, 1).await?.pop();
+        filter.until =
+            Some(latest.map_or(Moment::default(), |row| row.place.failed_at + Duration::from_micros(1)).into());
+        Ok(Selection { outbox, way: Way::NewestFirst, from: newest, left: filter.limit.unwrap_or(usize::MAX), filter })
+    }
+
+    /// Adds the event, unless the letter has been replayed or purged since it was listed.
+    pub async fn detail(self, letter: DeadSummary) -> Result<Option<DeadDetail>> {
+        let event = self.0.store.dead_event(letter.place.lane, letter.place.position).await?;
+        Ok(event.map(|event| DeadDetail { letter, event }))
+    }
+}
+
+impl Selection<'_> {
     /// How many there are.
     pub async fn count(&self) -> Result<u64> {
         let all = self.outbox.store.count_dead(&self.filter).await?;
@@ -120,7 +178,7 @@ impl DeadLetters<'_> {
     }
 
     /// The next thousand or so. Empty at the end.
-    pub async fn next_page(&mut self) -> Result<Vec<DeadLetter>> {
+    pub async fn next_page(&mut self) -> Result<Vec<DeadSummary>> {
         let rows = self.outbox.store.dead_letters(&self.filter, self.from, self.way, self.left.min(PAGE)).await?;
         self.left -= rows.len();
         self.from = rows.last().map_or(self.from, |last| last.place);

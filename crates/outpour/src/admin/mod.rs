@@ -4,7 +4,7 @@ mod dead;
 mod status;
 mod watch;
 
-pub use dead::{DeadFilter, DeadLetter, DeadLetterDetail, DeadLetters};
+pub use dead::{DeadDetail, DeadFilter, DeadLetters, DeadSummary, Selection};
 pub use status::{DestinationStatus, State, Status};
 pub use watch::{Progress, Until, Watch};
 

@@ -81,7 +81,11 @@ impl Outbox {
             .store
             .count_dead(&DeadFilter { destination: Some(lane.destination.clone()), ..DeadFilter::default() })
             .await?;
-        let wanted = || log.iter().filter(|(event_type, _)| lane.filter.wants(event_type)).map(|(_, tally)| tally);
+        let wanted = || {
+            log.iter()
+                .filter(|((event_type, tenant), _)| lane.filter.wants(event_type, tenant.as_deref()))
+                .map(|(_, tally)| tally)
+        };
         let counted: u64 = log.iter().map(|(_, tally)| tally.count).sum();
         let mut in_log: u64 = wanted().map(|tally| tally.count).sum();
         let exact = counted <= EXACT_UP_TO as u64;

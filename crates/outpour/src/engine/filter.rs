@@ -2,15 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Patterns in which `*` stands for any text. No patterns means everything.
+use crate::Event;
+
+/// `None` means all. Types are patterns in which `*` stands for any text. Tenants are exact names, or `*` for any tenant.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Filter {
     pub types: Option<Vec<String>>,
+
+    pub tenants: Option<Vec<String>>,
 }
 
 impl Filter {
-    pub fn wants(&self, event_type: &str) -> bool {
+    pub fn wants(&self, event_type: &str, tenant: Option<&str>) -> bool {
         self.types.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| Self::matches(pattern, event_type)))
+            && self
+                .tenants
+                .as_ref()
+                .is_none_or(|names| tenant.is_some_and(|tenant| names.iter().any(|name| name == tenant || name == "*")))
+    }
+
+    pub fn wants_event(&self, event: &Event) -> bool {
+        self.wants(&event.event_type, event.tenant.as_deref())
     }
 
     pub fn matches(pattern: &str, text: &str) -> bool {

@@ -18,7 +18,7 @@ pub(super) struct Health {
     up_since: Moment,
 }
 
-/// Failures with no success between them.
+/// Failures with no delivery or rejection between them.
 struct Streak {
     since: Moment,
     failures: u32,
@@ -48,9 +48,12 @@ impl Health {
         self.down_since().is_some()
     }
 
-    /// Returns the start of the outage that this success ends, if any.
-    pub fn succeeded(&mut self, started: Moment, now: Moment) -> Option<Moment> {
+    pub fn succeeded(&mut self, started: Moment) {
         self.last_success = self.last_success.max(Some(started));
+    }
+
+    /// Returns the start of the outage that this answer ends, if any.
+    pub fn answered(&mut self, now: Moment) -> Option<Moment> {
         self.streak.take().filter(|streak| streak.down).map(|streak| streak.since).inspect(|_| self.up_since = now)
     }
 
@@ -68,8 +71,9 @@ impl Health {
         }
     }
 
-    /// Returns true if the destination goes down now.
-    pub fn tick(&mut self, now: Moment) -> bool {
+    /// Returns true if the destination goes down now. Time alone doesn't do that when no event is left to fail.
+    pub fn tick(&mut self, now: Moment, is_busy: bool) -> bool {
+        self.streak.take_if(|streak| !is_busy && !streak.down && now.since(streak.since) >= TIME_UNTIL_DOWN);
         let Some(streak) = self.streak.as_mut().filter(|streak| !streak.down) else { return false };
         streak.down = streak.failures >= FAILURES_UNTIL_DOWN || now.since(streak.since) >= TIME_UNTIL_DOWN;
         streak.down

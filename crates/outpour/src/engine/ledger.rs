@@ -1,8 +1,6 @@
 //! The records that pass between a lane and its store.
 
-use std::{ops::Range, time::Duration};
-
-use uuid::Uuid;
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use super::{CursorChange, KeyHash, Mark, Moment, Position, Seq};
 use crate::Event;
@@ -106,15 +104,13 @@ pub(crate) struct Save {
     pub delete: Vec<Position>,
     pub put_keys: Vec<(KeyHash, Wait)>,
     pub delete_keys: Vec<KeyHash>,
-    /// The new dead letters among these rows, to be logged once they are stored.
+    /// The new dead letters among these rows, to be announced once they are stored.
     pub deaths: Vec<Death>,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Death {
-    pub id: Uuid,
-    pub event_type: String,
-    pub key: Option<String>,
+    pub event: Arc<Event>,
     pub failure: Failure,
 }
 

@@ -18,6 +18,8 @@ pub struct Retry {
     give_up_after: Duration,
     attempts: Option<u32>,
     also: Vec<u16>,
+    /// The 4xx statuses that are retried without being listed in `also`.
+    blameless: &'static [u16],
 }
 
 impl Default for Retry {
@@ -28,11 +30,18 @@ impl Default for Retry {
             give_up_after: Duration::from_hours(72),
             attempts: None,
             also: Vec::new(),
+            blameless: &[401, 403, 408, 409, 429],
         }
     }
 }
 
 impl Retry {
+    /// Three calls, with waits doubling from 1 s, and of the 4xx statuses only 409 and 429 are retried.
+    /// It is the default for an outbox in memory, and can be adjusted like any other.
+    pub fn best_effort() -> Self {
+        Self { attempts: Some(3), blameless: &[409, 429], ..Self::default() }
+    }
+
     /// The wait after the first failure.
     pub fn first(self, first: Duration) -> Self {
         Self { first, ..self }
@@ -75,7 +84,7 @@ impl Retry {
     }
 
     pub(super) fn retries_status(&self, status: u16) -> bool {
-        !(400..500).contains(&status) || matches!(status, 401 | 403 | 408 | 409 | 429) || self.also.contains(&status)
+        !(400..500).contains(&status) || self.blameless.contains(&status) || self.also.contains(&status)
     }
 
     /// An early probe would use up one of a fixed number of calls.

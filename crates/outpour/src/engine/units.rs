@@ -11,6 +11,8 @@ use crate::Event;
 pub(crate) struct Seq(pub i64);
 
 impl Seq {
+    /// Stands in for the number of an event that was never in the log.
+    pub const UNRECORDED: Self = Self(0);
     pub const END: Self = Self(i64::MAX);
 
     pub fn next(self) -> Self {
@@ -21,6 +23,11 @@ impl Seq {
 /// A row's number among one lane's parked and dead events. It grows in the order of parking.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Position(pub i64);
+
+impl Position {
+    /// Before any row.
+    pub const FIRST: Self = Self(i64::MIN);
+}
 
 /// Stands for a tenant and key. It is stored, so the function must never change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +75,5 @@ pub(crate) fn micros(duration: Duration) -> i64 {
 pub(crate) const BASE_WEIGHT: usize = 3072;
 
 pub(crate) fn weight(event: &Event) -> usize {
-    let headers: usize = event.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-    BASE_WEIGHT + headers + event.data.as_ref().map_or(0, |data| data.len())
+    BASE_WEIGHT + event.size()
 }

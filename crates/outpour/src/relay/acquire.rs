@@ -4,14 +4,15 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
+
 use tracing::Instrument;
 
-use super::{persist::persist, register::lane_for, tenure::Tenure};
+use super::{Hook, Stop, register::lane_for, tenure::Tenure};
 use crate::{
-    Destination, Outbox, Result,
+    Destination, Outbox, Result, Retry,
     clock::Clock,
     engine::{KeyHash, KeyQuery, Lane, Mark, ParkedKeys, Seq, Settings},
+    persist::persist,
     store::{Claim, Lease, Reader, Store, Token},
 };
 
@@ -24,7 +25,8 @@ pub(super) struct Post {
     pub destination: Destination,
     pub window: usize,
     pub seed: u64,
-    pub stop: CancellationToken,
+    pub hooks: Vec<Hook>,
+    pub stop: Stop,
 }
 
 impl Post {
@@ -35,21 +37,22 @@ impl Post {
     pub async fn keep(self) {
         let span = tracing::error_span!("lane", destination = %self.destination.name);
         let (owner, mut last_mark) = (Token::random(), None);
-        while !self.stop.is_cancelled() {
+        while !self.stop.signal.is_cancelled() {
             let serving = AssertUnwindSafe(self.serve(owner, last_mark)).catch_unwind();
             match serving.instrument(span.clone()).await {
                 Ok(mark) => last_mark = mark.or(last_mark),
                 Err(_) => tracing::error!(parent: &span, "the lane crashed, and starts again from its last save"),
             }
-            self.stop.run_until_cancelled(sleep(Duration::from_millis(100))).await;
+            self.stop.signal.run_until_cancelled(sleep(Duration::from_millis(100))).await;
         }
     }
 
     /// Returns how far it had read when it ended.
     async fn serve(&self, owner: Token, last_mark: Option<Mark>) -> Option<Mark> {
         let claim = self.wait_for_lease(owner).await?;
-        let Claim { lease, source, revision, mut cursor, sound_mark, report, last_position } = claim;
+        let Claim { lease, revision, mut cursor, sound_mark, report, last_position } = claim;
         let parked_keys = self.parked_keys(&lease).await?;
+        let source = persist("read the outbox's source", || self.store().source()).await;
         let clock = Clock::starting_at(persist("read the time", || self.store().now()).await);
         let mut lane =
             Lane::new(self.settings(), source.into(), cursor.clone(), report, parked_keys, last_position, self.seed);
@@ -77,7 +80,7 @@ impl Post {
             let claim = tokio::select! {
                 biased;
                 claim = claiming => claim,
-                () = self.stop.cancelled().then(|()| sleep(CLAIM_EVERY)) => return None,
+                () = self.stop.signal.cancelled().then(|()| sleep(CLAIM_EVERY)) => return None,
             };
             if claim.is_some() {
                 tracing::info!("delivering");
@@ -86,7 +89,7 @@ impl Post {
             if !std::mem::replace(&mut told, true) {
                 tracing::info!("another relay holds the lease; waiting to take over");
             }
-            self.stop.run_until_cancelled(sleep(CLAIM_EVERY)).await?;
+            self.stop.signal.run_until_cancelled(sleep(CLAIM_EVERY)).await?;
         }
     }
 
@@ -111,7 +114,7 @@ impl Post {
         let manner = sink.manner();
         Settings {
             filter,
-            retry,
+            retry: retry.unwrap_or_else(if self.store().is_durable() { Retry::default } else { Retry::best_effort }),
             concurrency,
             batch: manner.batch,
             in_log_order: manner.in_log_order,

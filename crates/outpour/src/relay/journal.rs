@@ -1,9 +1,14 @@
 //! What a lane writes to the log: changes of health, a summary of failures, and each dead letter.
 
-use std::time::Duration;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use super::acquire::Post;
 
 use crate::{
-    Outcome,
+    DeadLetter, Outcome,
     engine::{Death, Lane, Moment},
 };
 
@@ -40,7 +45,25 @@ impl Journal {
     }
 }
 
-pub(super) fn dead_letter(Death { id, event_type, key, failure }: &Death) {
+pub(super) fn dead_letter(Death { event, failure }: &Death, what: &str) {
     let (attempts, reason) = (failure.attempts, failure.reason.as_str());
-    tracing::error!(%id, r#type = event_type.as_str(), key = key.as_deref(), attempts, reason, "dead letter");
+    let (key, tenant) = (event.key.as_deref(), event.tenant.as_deref());
+    tracing::error!(id = %event.id, r#type = event.event_type.as_str(), key, tenant, attempts, reason, "{what}");
+}
+
+/// Logs a dead letter that has been stored, and tells the hooks.
+pub(super) fn announce(post: &Post, death: &Death) {
+    dead_letter(death, "dead letter");
+    for hook in &post.hooks {
+        let letter = DeadLetter {
+            destination: post.destination.name.clone(),
+            event: (*death.event).clone(),
+            attempts: death.failure.attempts,
+            reason: death.failure.reason.clone(),
+            failed_at: death.failure.last_at.into(),
+        };
+        if catch_unwind(AssertUnwindSafe(|| hook(&letter))).is_err() {
+            tracing::error!(id = %letter.event.id, "a dead-letter hook panicked");
+        }
+    }
 }

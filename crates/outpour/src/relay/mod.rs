@@ -2,25 +2,25 @@
 
 mod acquire;
 mod journal;
-mod persist;
+
 mod reading;
 mod register;
 mod retention;
+mod shutdown;
 mod tenure;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Destination, Error, Outbox, Result};
+pub(crate) use self::shutdown::GRACE;
+use self::shutdown::Stop;
+pub use self::shutdown::{Left, Relay};
+use crate::{DeadLetter, Destination, Error, Outbox, Result};
 
-/// How long requests in flight get to finish at shutdown.
-const GRACE: Duration = Duration::from_secs(5);
-/// How long the last save gets after that.
-const LAST_SAVE: Duration = Duration::from_secs(3);
+type Hook = Arc<dyn Fn(&DeadLetter) + Send + Sync>;
 
 /// The weight of events that one lane may hold, and that all of them share.
 const LANE_WINDOW: usize = 16 << 20;
@@ -33,19 +33,35 @@ pub struct RelayBuilder {
     outbox: Outbox,
     destinations: Vec<Destination>,
     retention: Option<Duration>,
+    hooks: Vec<Hook>,
     window: usize,
     seed: u64,
 }
 
 impl RelayBuilder {
     pub(crate) fn new(outbox: Outbox) -> Self {
-        let retention = Some(Duration::from_hours(72));
-        Self { outbox, destinations: Vec::new(), retention, window: LANE_WINDOW, seed: fastrand::u64(..) }
+        // In memory an event goes as soon as it is settled.
+        let retention = outbox.store.is_durable().then_some(Duration::from_hours(72));
+        Self {
+            outbox,
+            destinations: Vec::new(),
+            retention,
+            hooks: Vec::new(),
+            window: LANE_WINDOW,
+            seed: fastrand::u64(..),
+        }
     }
 
     /// Adds a destination.
     pub fn destination(mut self, destination: Destination) -> Self {
         self.destinations.push(destination);
+        self
+    }
+
+    /// Has `hook` told of each dead letter that this relay makes, once it is stored. It should return quickly; a panic in it is
+    /// logged and does no harm.
+    pub fn on_dead_letter(mut self, hook: impl Fn(&DeadLetter) + Send + Sync + 'static) -> Self {
+        self.hooks.push(Arc::new(hook));
         self
     }
 
@@ -79,12 +95,13 @@ impl RelayBuilder {
             self.outbox.register(destination).await?;
         }
 
-        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let (stop, mut tasks) = (Stop::default(), JoinSet::new());
         let window = (RELAY_WINDOW / names.len().max(1)).max(SMALLEST_WINDOW).min(self.window);
         for (destination, nth) in self.destinations.into_iter().zip(0..) {
             let post = acquire::Post {
                 outbox: self.outbox.clone(),
                 destination,
+                hooks: self.hooks.clone(),
                 window,
                 seed: self.seed ^ nth,
                 stop: stop.clone(),
@@ -92,29 +109,10 @@ impl RelayBuilder {
             tasks.spawn(post.keep());
         }
         if let Some(retention) = self.retention {
-            let trimming = stop.clone().run_until_cancelled_owned(retention::enforce(self.outbox.store, retention));
+            let trimming =
+                stop.signal.clone().run_until_cancelled_owned(retention::enforce(self.outbox.store.clone(), retention));
             tasks.spawn(async { trimming.await.unwrap_or_default() });
         }
-        Ok(Relay { stop: stop.drop_guard(), tasks })
-    }
-}
-
-/// A running relay. Dropping it stops it as a crash would: nothing is lost, but some events may be sent again.
-#[must_use = "the relay stops when it is dropped"]
-pub struct Relay {
-    stop: DropGuard,
-    tasks: JoinSet<()>,
-}
-
-impl Relay {
-    /// Stops reading, gives requests in flight 5 s, saves and releases the leases. If they finish in that time, nothing is
-    /// sent twice.
-    pub async fn shutdown(self) {
-        drop(self.stop);
-        if tokio::time::timeout(GRACE + LAST_SAVE, self.tasks.join_all()).await.is_err() {
-            tracing::warn!(
-                "stopped without saving, since the database didn't answer; the latest events will be sent again"
-            );
-        }
+        Ok(Relay::new(self.outbox, stop, tasks))
     }
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::{persist::Attempts, tenure::finished};
+use super::tenure::finished;
 use crate::{
     engine::{Lane, Mark, Moment, Page},
+    persist::Attempts,
     store::{Reader, Store},
 };
 
@@ -91,8 +92,8 @@ impl<'a> Reading<'a> {
         self.running.is_some()
     }
 
-    pub fn hurry(&mut self) {
-        self.pace = Pace::default();
+    pub fn hurry(&mut self, now: Moment) {
+        self.pace = Pace { next: now, last_news: now };
     }
 
     pub fn stop(&mut self) {

@@ -11,10 +11,13 @@ use crate::{
 const LOOKS_FOR_QUIET: usize = 20;
 
 impl Outbox {
-    /// Makes the outbox keep events for a destination, before any relay runs it. Starting a relay does this too.
+    /// Makes the outbox keep events for a destination, and lets [`Outbox::publish`] fall back on it, even if the relay runs in
+    /// another process. Starting a relay does this too.
     pub async fn register(&self, destination: &Destination) -> Result<()> {
         destination.validate()?;
-        lane_for(&*self.store, destination).await.map(drop)
+        lane_for(&*self.store, destination).await?;
+        self.fallback.learn(destination, &self.store.source().await?);
+        Ok(())
     }
 }
 

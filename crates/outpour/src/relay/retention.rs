@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::persist::persist;
 use crate::{
     engine::{Moment, Seq, micros},
+    persist::persist,
     store::Store,
 };
 

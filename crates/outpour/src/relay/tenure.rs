@@ -1,24 +1,23 @@
 //! Runs a lane for as long as its lease holds: one loop that feeds the engine and does what it asks.
 
-use std::{future::pending, panic::AssertUnwindSafe, pin::pin, time::Duration};
+use std::{future::pending, pin::pin, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
     task::unconstrained,
-    time::{sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 
 use super::{
-    GRACE,
     acquire::Post,
     journal::{self, Journal},
-    persist::persist,
     reading::Reading,
 };
 use crate::{
     Destination, Outcome,
     clock::Clock,
     engine::{Call, Lane, Mark, Moment, Reply, Request, Save},
+    persist::{Attempts, persist},
     store::{LEASE_TERM, Lease, Reader, Store, Token},
 };
 
@@ -83,7 +82,7 @@ impl<'a> Tenure<'a> {
         let (destination, clock) = (&self.post.destination, self.clock);
         let mut committed = self.post.outbox.committed.subscribe();
         let mut calls = FuturesUnordered::new();
-        let mut stop = pin!(self.post.stop.cancelled());
+        let mut stop = pin!(self.post.stop.signal.cancelled());
         let (mut alarm, mut alarm_at) = (pin!(sleep_until(clock.instant(Moment::NEVER))), Moment::NEVER);
         let mut deadline = None;
         loop {
@@ -116,26 +115,27 @@ impl<'a> Tenure<'a> {
             }
 
             tokio::select! {
-                biased;
-                () = &mut stop, if deadline.is_none() => {
-                    deadline = Some(clock.now() + GRACE);
-                    self.reading.stop();
-                }
-                Ok(()) = committed.changed(), if !self.reading.is_running() => self.reading.hurry(),
-                done = finished(&mut self.errand) => self.apply(done)?,
-                read = self.reading.next() => self.reading.apply(read, &mut self.lane, clock.now())?,
-                // Under tokio's budget, all but the first few calls would be woken only to be put off.
-                Some(first) = unconstrained(calls.next()) => {
-                    let mut answered = Some(first);
-                    while let Some((call, outcomes)) = answered {
-                        self.journal.count(&outcomes);
-                        self.lane.finish(call, outcomes, clock.now());
-                        answered = unconstrained(calls.next()).now_or_never().flatten();
-                    }
-                    tokio::task::consume_budget().await;
-                }
-                () = &mut alarm, if alarm_at < Moment::NEVER => alarm_at = Moment::NEVER,
-            }
+                            biased;
+                            () = &mut stop, if deadline.is_none() => {
+                                let left = self.post.stop.deadline.get().map_or(Duration::ZERO, |end| end.duration_since(Instant::now()));
+            deadline = Some(clock.now() + left);
+                                self.reading.stop();
+                            }
+                            Ok(()) = committed.changed(), if !self.reading.is_running() => self.reading.hurry(clock.now()),
+                            done = finished(&mut self.errand) => self.apply(done)?,
+                            read = self.reading.next() => self.reading.apply(read, &mut self.lane, clock.now())?,
+                            // Under tokio's budget, all but the first few calls would be woken only to be put off.
+                            Some(first) = unconstrained(calls.next()) => {
+                                let mut answered = Some(first);
+                                while let Some((call, outcomes)) = answered {
+                                    self.journal.count(&outcomes);
+                                    self.lane.finish(call, outcomes, clock.now());
+                                    answered = unconstrained(calls.next()).now_or_never().flatten();
+                                }
+                                tokio::task::consume_budget().await;
+                            }
+                            () = &mut alarm, if alarm_at < Moment::NEVER => alarm_at = Moment::NEVER,
+                        }
         }
     }
 
@@ -145,7 +145,7 @@ impl<'a> Tenure<'a> {
             return Some(Box::pin(renew(store, self.lease.clone(), clock)));
         }
         let request = self.lane.next_request(now)?;
-        Some(Box::pin(ask(store, self.lease.clone(), request)))
+        Some(Box::pin(ask(self.post, self.lease.clone(), request)))
     }
 
     fn apply(&mut self, done: Done) -> Option<()> {
@@ -171,7 +171,7 @@ impl<'a> Tenure<'a> {
 
     async fn save_now(&mut self, save: Option<Save>) -> Option<()> {
         if let Some(save) = save {
-            self.lease.token = store_save(self.post.store(), &self.lease, &save).await?;
+            self.lease.token = store_save(self.post, &self.lease, &save).await?;
         }
         Some(())
     }
@@ -186,14 +186,7 @@ pub(super) async fn finished<T>(slot: &mut Option<BoxFuture<'_, T>>) -> T {
 }
 
 async fn make(destination: &Destination, call: Call) -> (Call, Vec<Outcome>) {
-    let sending = AssertUnwindSafe(async { destination.sink.send(&call.messages).await }).catch_unwind();
-    let reason = match timeout(destination.timeout, sending).await {
-        Ok(Ok(outcomes)) if outcomes.len() == call.messages.len() => return (call, outcomes),
-        Ok(Ok(_)) => "the sink didn't give one answer for each message".into(),
-        Ok(Err(_)) => "the sink panicked".into(),
-        Err(_) => format!("timed out after {}", humantime::format_duration(destination.timeout)),
-    };
-    let outcomes = vec![Outcome::Retry(reason); call.messages.len()];
+    let outcomes = destination.send(&call.messages).await;
     (call, outcomes)
 }
 
@@ -205,10 +198,11 @@ async fn renew(store: &dyn Store, lease: Lease, clock: Clock) -> Done {
     persist("renew the lease", renewing).await
 }
 
-async fn ask(store: &dyn Store, lease: Lease, request: Request) -> Done {
+async fn ask(post: &Post, lease: Lease, request: Request) -> Done {
     const LOAD: &str = "load parked events";
+    let store = post.store();
     let reply = match request {
-        Request::Save(save) => return store_save(store, &lease, &save).await.map_or(Done::Lost, Done::Saved),
+        Request::Save(save) => return store_save(post, &lease, &save).await.map_or(Done::Lost, Done::Saved),
         Request::EndOutage(since) => {
             persist("make parked events due", || store.end_outage(lease.lane, since)).await;
             Some(Reply::Done)
@@ -225,11 +219,17 @@ async fn ask(store: &dyn Store, lease: Lease, request: Request) -> Done {
 }
 
 /// Returns the lease's new token.
-async fn store_save(store: &dyn Store, lease: &Lease, save: &Save) -> Option<Token> {
-    let next = Token::random();
-    let saved = persist("save progress", || store.save_if_held(lease, next, save)).await;
-    saved.then(|| {
-        save.deaths.iter().for_each(journal::dead_letter);
-        next
-    })
+async fn store_save(post: &Post, lease: &Lease, save: &Save) -> Option<Token> {
+    let (next, mut attempts, mut untold) = (Token::random(), Attempts::new("save progress"), &save.deaths[..]);
+    loop {
+        match attempts.make(post.store().save_if_held(lease, next, save)).await {
+            Some(false) => return None,
+            Some(true) => break,
+            None => std::mem::take(&mut untold)
+                .iter()
+                .for_each(|death| journal::dead_letter(death, "can't store a dead letter yet")),
+        }
+    }
+    save.deaths.iter().for_each(|death| journal::announce(post, death));
+    Some(next)
 }

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod conformance;
+mod handler;
 #[cfg(feature = "http")]
 mod http;
 #[cfg(feature = "stdout")]
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::handler::HandlerError;
 #[cfg(feature = "http")]
 pub use self::http::Http;
 #[cfg(feature = "stdout")]
@@ -20,7 +22,21 @@ use crate::{Message, Outcome};
 /// Sends messages somewhere, and says what became of them.
 ///
 /// A sink connects when it is first used and again whenever it must. It never retries: time-outs, backoff and health
-/// are the relay's business, and so is a panic.
+/// are the relay's business, and so is a panic. For a sink that is just a function, see [`Destination::handler`](crate::Destination::handler).
+///
+/// ```
+/// use outpour::{Message, Outcome, sink::Sink};
+///
+/// struct Log;
+///
+/// #[outpour::async_trait]
+/// impl Sink for Log {
+///     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
+///         batch.iter().for_each(|message| println!("{}", message.event().to_json()));
+///         vec![Outcome::Delivered; batch.len()]
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Sink: Send + Sync + 'static {
     /// Returns one outcome for each message, in the same order. Say [`Outcome::Delivered`] only once the other side has it.

@@ -17,9 +17,8 @@ use uuid::Uuid;
 use crate::{
     Event, Result,
     admin::DeadFilter,
-    engine::{
-        Cursor, Filter, KeyHash, KeyQuery, Loaded, Mark, Moment, Position, Refill, Report, Save, Seq, Stored, Wait,
-    },
+    engine::{Cursor, Filter, KeyHash, KeyQuery, Loaded, Mark, Moment, Position, Refill, Report, Save, Seq, Wait},
+    produce::Place,
 };
 
 /// How long a lease lasts without being renewed, where it is timed at all.
@@ -32,7 +31,18 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// How long a lane may gather changes before it saves them.
     fn save_every(&self) -> Duration;
 
+    /// Whether events outlive the process.
+    fn is_durable(&self) -> bool {
+        true
+    }
+
     async fn now(&self) -> Result<Moment>;
+
+    /// A URI that names this outbox.
+    async fn source(&self) -> Result<String>;
+
+    /// Appends valid events to the log, and returns once they are on disk.
+    async fn record(&self, events: &[Queued<'_>]) -> Result<()>;
 
     /// Starts a transaction that appends to the log. Dropped, it rolls back.
     async fn append(&self) -> Result<Box<dyn Append>>;
@@ -94,8 +104,11 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     async fn count_dead(&self, filter: &DeadFilter) -> Result<u64>;
 
-    /// The row with its event, if it is still dead.
-    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Stored>>;
+    /// Dead letters ever stored, whatever has become of them or their lane.
+    async fn total_dead(&self) -> Result<u64>;
+
+    /// The event of a row, if that is still dead.
+    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Event>>;
 
     /// Changes those of the rows that are still dead, and raises the destination's revision.
     async fn change_dead(&self, lane: LaneId, positions: &[Position], change: DeadChange) -> Result<()>;
@@ -108,6 +121,12 @@ pub(crate) trait Append: Send {
 
     /// Returns once the events are on disk.
     async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+pub(crate) struct Queued<'a> {
+    pub event: &'a Event,
+    /// A store that isn't durable keeps this until the event is settled everywhere.
+    pub place: Option<&'a Place>,
 }
 
 /// A transaction's id. A store with one writer at a time has none running, ever.
@@ -151,7 +170,7 @@ pub(crate) struct Lease {
 #[derive(Debug)]
 pub(crate) struct Claim {
     pub lease: Lease,
-    pub source: String,
+
     pub revision: i64,
     pub cursor: Cursor,
     /// The cursor's mark or, if someone has deleted that row, the highest one that the cursor can have meant.
@@ -171,8 +190,8 @@ pub(crate) struct LaneInfo {
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Backlog {
-    /// Unsettled rows of the log, by type.
-    pub log: Vec<(String, Tally)>,
+    /// Unsettled rows of the log, by type and tenant.
+    pub log: Vec<((String, Option<String>), Tally)>,
     pub mark: Seq,
     /// Parked rows and replays.
     pub parked: Tally,

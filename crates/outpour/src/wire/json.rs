@@ -135,8 +135,12 @@ impl Event {
                 "headers" => event.headers = parsed(field, value, "an object with text values")?.unwrap_or_default(),
                 "id" => event.id = parsed(field, value, "a UUID")?.unwrap_or(event.id),
                 "time" => {
-                    event.time =
-                        parsed(field, value, "a time with its offset, like 2024-05-01T12:00:00Z")?.unwrap_or(event.time)
+                    event.time = parsed(
+                        field,
+                        value,
+                        "a time with its offset, like 2024-05-01T12:00:00Z, in the years 1 to 9998",
+                    )?
+                    .unwrap_or(event.time)
                 }
                 "data" => data = Some(*value),
                 "data_base64" => {

@@ -52,7 +52,7 @@ impl Rows {
             next_due,
             wants_probe: false,
             ended_outage: None,
-            replays_after: Some(Position(0)),
+            replays_after: Some(Position::FIRST),
             asked: None,
             turn: 0,
         }
@@ -83,12 +83,14 @@ impl Lane {
     }
 
     pub(super) fn room_for_rows(&self) -> Option<usize> {
-        self.row_budget().checked_sub(self.held.rows).filter(|&room| room >= self.row_budget() / 8)
+        // Huge events in flight have a looser bound, so that a slow one doesn't hold up other keys' retries.
+        let room = self.row_budget().checked_sub(self.held.rows - self.held.rows_in_flight)?;
+        (room >= self.row_budget() / 8 && self.held.rows_in_flight < 3 * self.settings.window).then_some(room)
     }
 
     /// A command has changed rows, and may have asked for replays.
     pub fn look_for_replays(&mut self) {
-        self.rows.replays_after = Some(Position(0));
+        self.rows.replays_after = Some(Position::FIRST);
     }
 
     /// The next thing to ask of the store. Its reply must be given to [`Lane::reply`] before asking again.
@@ -156,7 +158,7 @@ impl Lane {
 
     fn ask_for_replays(&mut self, _: Moment) -> Option<(Request, Asked)> {
         let budget = self.row_budget();
-        let after = self.rows.replays_after.take_if(|_| self.held.rows < budget / 2)?;
+        let after = self.rows.replays_after.take_if(|_| self.held.replays < budget / 2)?;
         Some((Request::Replays { after, weight: budget / 4 }, Asked::Replays))
     }
 

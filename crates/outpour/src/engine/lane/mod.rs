@@ -35,16 +35,24 @@ pub(crate) struct Settings {
     pub save_every: Duration,
 }
 
-/// The weight of the events in memory.
+/// The weight of the events in memory. Each home has a budget of its own, since events from the log and replays may wait
+/// behind parked ones, and must not keep those from being loaded.
 #[derive(Default)]
 struct Held {
     log: usize,
+    replays: usize,
     rows: usize,
+    /// The part of `rows` that is being sent, and so can't be dropped.
+    rows_in_flight: usize,
 }
 
 impl Held {
     fn at(&mut self, home: Home) -> &mut usize {
-        if home == Home::Log { &mut self.log } else { &mut self.rows }
+        match home {
+            Home::Log => &mut self.log,
+            Home::Replay(_) => &mut self.replays,
+            Home::Parked(_) => &mut self.rows,
+        }
     }
 }
 
@@ -125,7 +133,7 @@ impl Lane {
         self.progress.mark = page.mark;
         page.void.into_iter().for_each(|range| self.progress.close_range(range));
         for (seq, event) in page.events {
-            if !self.settings.filter.wants(&event.event_type) {
+            if !self.settings.filter.wants_event(&event) {
                 self.progress.close(seq);
                 continue;
             }
@@ -165,7 +173,7 @@ impl Lane {
     }
 
     pub fn look_at(&mut self, page: &Page) {
-        for (seq, event) in page.events.iter().filter(|(_, event)| self.settings.filter.wants(&event.event_type)) {
+        for (seq, event) in page.events.iter().filter(|(_, event)| self.settings.filter.wants_event(event)) {
             let key = KeyHash::of(event);
             // In an outage only an untried key is worth making room for; the backlog stays in the log.
             if !(self.is_down() && self.rows.parked_keys.may_contain(key)) {

@@ -15,12 +15,20 @@ pub(super) struct Unsaved {
     touched: BTreeSet<KeyHash>,
     /// Keys that go on once `save` is stored.
     pub burying: Vec<KeyHash>,
+    pub death_weight: usize,
     last_position: Position,
 }
 
 impl Unsaved {
     pub fn new(last_position: Position) -> Self {
-        Self { save: Save::default(), due: None, touched: BTreeSet::new(), burying: Vec::new(), last_position }
+        Self {
+            save: Save::default(),
+            due: None,
+            touched: BTreeSet::new(),
+            burying: Vec::new(),
+            death_weight: 0,
+            last_position,
+        }
     }
 
     /// Writes an event's row, after all others of its key unless it is parked already.
@@ -71,7 +79,7 @@ impl Lane {
             self.save_key(key, crowding.contains(&key), now);
         }
         self.unload_surplus();
-        self.unsaved.due = None;
+        (self.unsaved.due, self.unsaved.death_weight) = (None, 0);
 
         let mut save = mem::take(&mut self.unsaved.save);
         for position in save.delete.iter().chain(save.update.iter().map(|(old, _)| old)) {
@@ -116,6 +124,9 @@ impl Lane {
             item.home = Home::Parked(self.unsaved.store(&item, key, RowState::Parked));
             if queue.unloaded_after.is_none() {
                 self.held.rows += item.weight;
+                if queue.phase == Phase::Sending && queue.parked.is_empty() {
+                    self.held.rows_in_flight += item.weight;
+                }
                 queue.parked.push_back(item);
             }
         }

@@ -13,8 +13,6 @@ use crate::{
 };
 
 const MAX_REASON_CHARS: usize = 500;
-/// Sending pauses while the store is this far behind with dead letters.
-const MAX_UNSAVED_DEATHS: usize = 5000;
 
 /// One call to a sink, with at most one event of any key.
 pub(crate) struct Call {
@@ -35,11 +33,11 @@ impl Lane {
     /// The next call to make. Ask until there is none, whenever anything has happened.
     pub fn next_call(&mut self, now: Moment) -> Option<Call> {
         self.keys.wake_due(now);
-        if self.health.tick(now) {
+        let is_busy = !self.keys.queues.is_empty() || self.rows.parked_keys.count() > 0;
+        if self.health.tick(now, is_busy) {
             self.save_soon(now);
         }
-        let has_slot =
-            self.slots.calls < self.settings.concurrency && self.unsaved.save.deaths.len() < MAX_UNSAVED_DEATHS;
+        let has_slot = self.slots.calls < self.settings.concurrency && !self.is_behind_with_deaths();
         let call = match has_slot {
             true if self.is_down() => self.probe(now),
             true => self.ordinary_call(now),
@@ -88,6 +86,7 @@ impl Lane {
     fn start(&mut self, key: KeyHash) -> Option<&Item> {
         let queue = self.keys.get(key);
         queue.phase = Phase::Sending;
+        self.held.rows_in_flight += queue.parked.front().map_or(0, |item| item.weight);
         queue.first()
     }
 
@@ -136,6 +135,7 @@ impl Lane {
         self.slots.retries -= usize::from(call.is_retry);
         for (message, outcome) in call.messages.iter().zip(outcomes) {
             let key = KeyHash::of(&message.event);
+            self.held.rows_in_flight -= self.keys.get(key).parked.front().map_or(0, |item| item.weight);
             let (reason, retry_after) = match outcome {
                 Outcome::Delivered => {
                     self.delivered(key, call.started, now);
@@ -159,7 +159,13 @@ impl Lane {
         }
         self.keys.schedule(key, now);
         self.report.delivered += 1;
-        if let Some(since) = self.health.succeeded(started, now) {
+        self.health.succeeded(started);
+        self.answered(now);
+    }
+
+    /// The receiver has taken or rejected an event, so it is there.
+    fn answered(&mut self, now: Moment) {
+        if let Some(since) = self.health.answered(now) {
             self.rows.end_outage(since);
             for (_, key) in self.keys.waiting.clone() {
                 self.keys.reschedule(key, now, |wait| wait.end_outage(since));
@@ -204,30 +210,37 @@ impl Lane {
                 self.keys.schedule(key, now);
                 self.touch(key, now);
             }
-            None => self.died(key, now),
+            None => {
+                self.died(key, now);
+                if retry_after.is_none() {
+                    self.answered(now);
+                }
+            }
         }
     }
 
     fn died(&mut self, key: KeyHash, now: Moment) {
         let Some(item) = self.settle(key, now) else { return };
         self.unsaved.store(&item, key, RowState::Dead);
-        let event = &item.message.event;
-        let death = |failure: Box<Failure>| Death {
-            id: event.id,
-            event_type: event.event_type.clone(),
-            key: event.key.clone(),
-            failure: *failure,
-        };
-        self.unsaved.save.deaths.extend(item.failure.map(death));
+        self.unsaved.death_weight += item.weight;
+        self.unsaved
+            .save
+            .deaths
+            .extend(item.failure.map(|failure| Death { event: item.message.event, failure: *failure }));
         self.report.dead += 1;
 
         // Were the key to go on now, a crash before the save could deliver this event after its successor.
         let queue = self.keys.get(key);
         queue.phase = Phase::Burying;
-        if queue.has_rows() || !queue.fresh.is_empty() || self.unsaved.save.deaths.len() >= MAX_UNSAVED_DEATHS {
+        if queue.has_rows() || !queue.fresh.is_empty() || self.is_behind_with_deaths() {
             self.unsaved.due = Some(now);
         }
         self.unsaved.burying.push(key);
+    }
+
+    /// Dead letters stay in memory until they are stored, so sending pauses when they pile up.
+    fn is_behind_with_deaths(&self) -> bool {
+        self.unsaved.death_weight >= self.row_budget()
     }
 
     /// Takes the event that was being sent out of memory and out of the cursor.

@@ -13,7 +13,7 @@ use std::{
 use async_trait::async_trait;
 use uuid::Uuid;
 
-use crate::{Error, Result, admin::DeadFilter, engine::*, store::*};
+use crate::{Error, Event, Result, admin::DeadFilter, engine::*, store::*};
 
 #[derive(Clone)]
 pub struct Flaky {
@@ -26,6 +26,11 @@ pub struct Flaky {
 #[derive(Default)]
 pub struct Seen {
     pub unreachable: AtomicBool,
+    /// The next `record` panics.
+    pub panics: AtomicBool,
+    /// `record` never answers.
+    pub hangs: AtomicBool,
+    pub commits: AtomicUsize,
     /// Events read from the log.
     pub read: AtomicUsize,
     /// Events whose dead letter was stored.
@@ -35,7 +40,7 @@ pub struct Seen {
 impl Flaky {
     pub fn new(seed: u64, failures_in_100: u32) -> Self {
         let random = Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)));
-        Self { memory: Memory::new(), random, failures_in_100, seen: Arc::default() }
+        Self { memory: Memory::like_a_database(), random, failures_in_100, seen: Arc::default() }
     }
 
     async fn travel(&self) -> Result<()> {
@@ -71,10 +76,22 @@ macro_rules! flaky_store {
                 Ok(scan)
             }
 
+            async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
+                assert!(!self.seen.panics.swap(false, Ordering::Relaxed), "a planted bug");
+                if self.seen.hangs.load(Ordering::Relaxed) {
+                    std::future::pending::<()>().await;
+                }
+                if events.iter().any(|queued| queued.event.event_type == "refused") {
+                    return Err(Error::invalid("the database refuses this event"));
+                }
+                self.seen.commits.fetch_add(1, Ordering::Relaxed);
+                self.call(self.memory.record(events)).await
+            }
+
             async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
                 self.call(async {
                     let saved = self.memory.save_if_held(lease, next, save).await?;
-                    self.seen.buried.lock().unwrap().extend(save.deaths.iter().filter(|_| saved).map(|death| death.id));
+                    self.seen.buried.lock().unwrap().extend(save.deaths.iter().filter(|_| saved).map(|death| death.event.id));
                     Ok(saved)
                 })
                 .await
@@ -89,6 +106,8 @@ macro_rules! flaky_store {
 
 flaky_store! {
     now() -> Moment;
+source() -> String;
+total_dead() -> u64;
     append() -> Box<dyn Append>;
     horizon() -> Xid;
     head() -> Mark;
@@ -108,6 +127,6 @@ flaky_store! {
     backlog(lane: LaneId, limit: usize) -> Backlog;
     dead_letters(filter: &DeadFilter, from: DeadPlace, way: Way, limit: usize) -> Vec<DeadRow>;
     count_dead(filter: &DeadFilter) -> u64;
-    dead_event(lane: LaneId, position: Position) -> Option<Stored>;
+    dead_event(lane: LaneId, position: Position) -> Option<Event>;
     change_dead(lane: LaneId, positions: &[Position], change: DeadChange) -> ();
 }

@@ -16,7 +16,7 @@ async fn flood(outbox: &Outbox) {
 #[tokio::test(start_paused = true)]
 async fn a_slow_key_with_50_000_events_delays_no_other() {
     let (outbox, sink) =
-        (Outbox::in_memory(), Script::new(|a| (if is_healthy(a) { ms(1) } else { secs(1) }, Outcome::Delivered)));
+        (Outbox::for_test(), Script::new(|a| (if is_healthy(a) { ms(1) } else { secs(1) }, Outcome::Delivered)));
     flood(&outbox).await;
     let _relay = start(&outbox, sink.destination()).await;
     sleep(ms(500)).await;
@@ -29,7 +29,7 @@ async fn a_slow_key_with_50_000_events_delays_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_that_always_fails_delays_no_other() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::failing(500, |a| !is_healthy(a)));
+    let (outbox, sink) = (Outbox::for_test(), Script::failing(500, |a| !is_healthy(a)));
     flood(&outbox).await;
     let _relay = start(&outbox, sink.destination()).await;
     sleep(ms(500)).await;
@@ -41,7 +41,7 @@ async fn a_key_that_always_fails_delays_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn a_good_key_gets_past_a_bad_one_that_looks_like_an_outage() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::failing(500, |a| !is_healthy(a)));
+    let (outbox, sink) = (Outbox::for_test(), Script::failing(500, |a| !is_healthy(a)));
     outbox.record([event("bad", 0)]).await.unwrap();
     let _relay = start(&outbox, sink.destination()).await;
     sleep(secs(40)).await;
@@ -54,7 +54,7 @@ async fn a_good_key_gets_past_a_bad_one_that_looks_like_an_outage() {
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_key_is_not_parked_when_nobody_waits_behind_it() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::accepting());
+    let (outbox, sink) = (Outbox::for_test(), Script::accepting());
     outbox.record((0..12_000).map(|n| event("busy", n))).await.unwrap();
     let _relay = start(&outbox, sink.destination()).await;
     sleep(secs(3)).await;
@@ -71,7 +71,8 @@ async fn a_busy_key_is_not_parked_when_nobody_waits_behind_it() {
 async fn a_backlog_is_read_no_faster_than_it_is_sent() {
     for (count, bytes, most_ahead) in [(200_000, 2000, 3400), (100, 4 << 20, 20)] {
         let store = Flaky::new(1, 0);
-        let (outbox, sink) = (Outbox::on(store.clone()), Script::new(|_| (secs(1), Outcome::Delivered)));
+        let (outbox, sink) =
+            (Outbox::on(store.clone(), &Outbox::options()), Script::new(|_| (secs(1), Outcome::Delivered)));
         let data = bytes::Bytes::from(format!("0{}", " ".repeat(bytes)));
         let mut append = outbox.store.append().await.unwrap();
         append.add((0..count).map(|n| event(n, 0).data(data.clone())).collect()).await.unwrap();
@@ -94,7 +95,7 @@ async fn retries_leave_half_the_slots_to_fresh_events() {
         ..100 => (secs(20), status(500)),
         _ => (ms(10), Outcome::Delivered),
     });
-    let outbox = Outbox::in_memory();
+    let outbox = Outbox::for_test();
     outbox
         .record((0..100).flat_map(|n| [event(n, n), event(n + 100, n + 100)]).chain((200..4000).map(|n| event(n, n))))
         .await
@@ -106,7 +107,7 @@ async fn retries_leave_half_the_slots_to_fresh_events() {
 
 #[tokio::test(start_paused = true)]
 async fn tenants_scope_keys_and_events_without_a_key_wait_for_nobody() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::failing(500, |a| a.number == 0 || a.number == 3));
+    let (outbox, sink) = (Outbox::for_test(), Script::failing(500, |a| a.number == 0 || a.number == 3));
     let keyless = |n: usize| Event::new("test").data(n.to_string());
     let events =
         [event("k", 0).tenant("a"), event("k", 1).tenant("a"), event("k", 2).tenant("b"), keyless(3), keyless(4)];
@@ -114,4 +115,36 @@ async fn tenants_scope_keys_and_events_without_a_key_wait_for_nobody() {
     let _relay = start(&outbox, sink.destination()).await;
     sleep(secs(5)).await;
     assert_eq!(sink.delivered(), [2, 4]);
+}
+
+fn huge(key: &str, number: usize) -> Event {
+    event(key, 0).data(format!("{number}{}", " ".repeat(8 << 20)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_replay_behind_parked_events_does_not_keep_them_out() {
+    let sink = Script::new(|a| match a.number {
+        0 if a.replay == 0 => (ms(1), status(413)),
+        _ if a.at < secs(2) => (ms(1), status(500)),
+        _ => (ms(10), Outcome::Delivered),
+    });
+    let outbox = Outbox::for_test();
+    outbox.record([huge("k", 0)].into_iter().chain((1..=3000).map(|n| event("k", n)))).await.unwrap();
+    let _relay = start(&outbox, sink.destination()).await;
+    sink.wait_for(10).await;
+    assert_eq!(outbox.dead_letters().matching(DeadFilter::default()).await.unwrap().replay().await.unwrap(), 1);
+    sink.wait_for(3001).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_huge_event_in_flight_does_not_hold_up_a_retry() {
+    let sink = Script::new(|a| match a.key.as_str() {
+        "huge" => (secs(12), Outcome::Delivered),
+        _ => (ms(1), if a.at < ms(500) { status(500) } else { Outcome::Delivered }),
+    });
+    let outbox = Outbox::for_test();
+    outbox.record((0..4).map(|n| huge("huge", n)).chain([event("small", 4)])).await.unwrap();
+    let _relay = start(&outbox, sink.destination()).await;
+    sleep(secs(2)).await;
+    assert_eq!(sink.delivered(), [0, 4]);
 }

@@ -11,7 +11,7 @@ async fn retained(outbox: &Outbox) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn shutdown_waits_five_seconds_and_only_what_took_longer_is_sent_again() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::new(|a| (secs(a.number as u64), Outcome::Delivered)));
+    let (outbox, sink) = (Outbox::for_test(), Script::new(|a| (secs(a.number as u64), Outcome::Delivered)));
     outbox.record([event("a", 3), event("a", 0), event("b", 20)]).await.unwrap();
     let relay = start(&outbox, sink.destination()).await;
     sleep(ms(100)).await;
@@ -25,7 +25,7 @@ async fn shutdown_waits_five_seconds_and_only_what_took_longer_is_sent_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_second_relay_waits_and_takes_over_within_ten_seconds_of_a_crash() {
-    let (outbox, first, second) = (Outbox::in_memory(), Script::accepting(), Script::accepting());
+    let (outbox, first, second) = (Outbox::for_test(), Script::accepting(), Script::accepting());
     let relay = start(&outbox, first.destination()).await;
     sleep(ms(10)).await;
     let _second = start(&outbox, second.destination()).await;
@@ -41,7 +41,8 @@ async fn a_second_relay_waits_and_takes_over_within_ten_seconds_of_a_crash() {
 #[tokio::test(start_paused = true)]
 async fn a_relay_cut_off_from_its_database_stops_sending_and_then_carries_on() {
     let store = Flaky::new(1, 0);
-    let (outbox, sink) = (Outbox::on(store.clone()), Script::new(|_| (ms(100), Outcome::Delivered)));
+    let (outbox, sink) =
+        (Outbox::on(store.clone(), &Outbox::options()), Script::new(|_| (ms(100), Outcome::Delivered)));
     outbox.record((0..200).map(|n| event("k", n))).await.unwrap();
     let _relay = start(&outbox, sink.destination()).await;
     sleep(secs(1)).await;
@@ -55,8 +56,8 @@ async fn a_relay_cut_off_from_its_database_stops_sending_and_then_carries_on() {
 
 #[tokio::test(start_paused = true)]
 async fn numbers_that_are_handed_out_again_are_delivered_and_sort_later() {
-    let memory = Memory::new();
-    let (outbox, sink) = (Outbox::on(memory.clone()), Script::accepting());
+    let memory = Memory::like_a_database();
+    let (outbox, sink) = (Outbox::on(memory.clone(), &Outbox::options()), Script::accepting());
     let _relay = start(&outbox, sink.destination()).await;
     outbox.record([event("k", 0)]).await.unwrap();
     sleep(secs(1)).await;
@@ -73,7 +74,7 @@ async fn numbers_that_are_handed_out_again_are_delivered_and_sort_later() {
 
 #[tokio::test(start_paused = true)]
 async fn a_destination_that_starts_now_gets_what_is_open_but_not_what_is_past() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::accepting());
+    let (outbox, sink) = (Outbox::for_test(), Script::accepting());
     let mut open = outbox.begin().await.unwrap();
     open.add(vec![event("a", 0)]).await.unwrap();
     outbox.record([event("b", 1)]).await.unwrap();
@@ -87,7 +88,7 @@ async fn a_destination_that_starts_now_gets_what_is_open_but_not_what_is_past() 
 
 #[tokio::test(start_paused = true)]
 async fn age_alone_deletes_nothing() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::failing(503, |a| a.at < secs(20)));
+    let (outbox, sink) = (Outbox::for_test(), Script::failing(503, |a| a.at < secs(20)));
     outbox.record((0..5).map(|n| event(n % 2, n))).await.unwrap();
     let without_destinations = outbox.relay().retention(secs(2)).start().await.unwrap();
     sleep(secs(10)).await;
@@ -101,7 +102,7 @@ async fn age_alone_deletes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn the_log_levels_off_although_there_is_always_a_backlog() {
-    let (outbox, sink) = (Outbox::in_memory(), Script::new(|_| (ms(900), Outcome::Delivered)));
+    let (outbox, sink) = (Outbox::for_test(), Script::new(|_| (ms(900), Outcome::Delivered)));
     let _relay = outbox.relay().destination(sink.destination()).retention(secs(5)).start().await.unwrap();
     for _ in 0..3 {
         with_traffic(&outbox, ms(20), secs(10)).await;

@@ -1,6 +1,6 @@
 //! The real relay on the memory store, under paused time.
 
-mod flaky;
+pub(crate) mod flaky;
 mod isolation;
 mod lifecycle;
 mod retries;
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     Destination, Event, Message, Outbox, Outcome, Relay,
-    admin::{DeadFilter, DeadLetter, DestinationStatus},
+    admin::{DeadFilter, DeadSummary, DestinationStatus},
     sink::Sink,
 };
 
@@ -34,7 +34,7 @@ fn event(key: impl ToString, number: usize) -> Event {
 }
 
 fn status(code: u16) -> Outcome {
-    Outcome::Status { code, reason: format!("HTTP {code}"), retry_after: None }
+    Outcome::status(code)
 }
 
 #[derive(Debug, Clone)]
@@ -48,10 +48,12 @@ struct Attempt {
     delivered: bool,
 }
 
+type Answer = dyn Fn(&Attempt) -> (Duration, Outcome) + Send + Sync;
+
 /// A sink that answers each attempt as told, after a delay.
 #[derive(Clone)]
 struct Script {
-    answer: Arc<dyn Fn(&Attempt) -> (Duration, Outcome) + Send + Sync>,
+    answer: Arc<Answer>,
     attempts: Arc<Mutex<Vec<Attempt>>>,
     started: Instant,
 }
@@ -104,7 +106,7 @@ impl Sink for Script {
             key: event.key.clone().unwrap_or_default(),
             number: serde_json::from_slice(event.data.as_ref().unwrap()).unwrap(),
             replay: message.replay(),
-            sequence: message.sequence(),
+            sequence: message.sequence().unwrap(),
             at: self.now(),
             delivered: false,
         };
@@ -123,8 +125,8 @@ async fn status_of(outbox: &Outbox) -> DestinationStatus {
     outbox.status_of("d").await.unwrap()
 }
 
-async fn dead(outbox: &Outbox) -> Vec<DeadLetter> {
-    outbox.dead_letters(DeadFilter::default()).await.unwrap().next_page().await.unwrap()
+async fn dead(outbox: &Outbox) -> Vec<DeadSummary> {
+    outbox.dead_letters().matching(DeadFilter::default()).await.unwrap().next_page().await.unwrap()
 }
 
 async fn parked(outbox: &Outbox) -> u64 {

@@ -149,7 +149,8 @@ impl Simulation {
         let main =
             Destination::new("d", self.clone()).types(["want*"]).retry(retry).concurrency(concurrency).timeout(secs(2));
         loop {
-            let mut builder = Outbox::on(self.store.clone()).relay().destination(main.clone()).retention(ms(300));
+            let mut builder =
+                Outbox::on(self.store.clone(), &Outbox::options()).relay().destination(main.clone()).retention(ms(300));
             if !self.stormy {
                 builder = builder.destination(Destination::new("never", Script::failing(503, |_| true)));
             }
@@ -168,9 +169,9 @@ impl Simulation {
                 0 | 1 => {
                     let relay = relays.remove(0);
                     if fault == 0 {
-                        drop(relay)
+                        drop(relay);
                     } else {
-                        relay.shutdown().await
+                        relay.shutdown().await;
                     }
                     relays.push(self.relay(window).await);
                 }
@@ -200,13 +201,13 @@ impl Simulation {
     }
 
     async fn replay(&self) {
-        let outbox = Outbox::on(self.store.memory.clone());
-        outbox.dead_letters(DeadFilter::default()).await.unwrap().replay().await.unwrap();
+        let outbox = Outbox::on(self.store.memory.clone(), &Outbox::options());
+        outbox.dead_letters().matching(DeadFilter::default()).await.unwrap().replay().await.unwrap();
     }
 
     /// Returns false if the relay never finishes.
     async fn drains(&self) -> bool {
-        let watch = Outbox::on(self.store.memory.clone()).watch(&["d"], Until::Idle).await.unwrap();
+        let watch = Outbox::on(self.store.memory.clone(), &Outbox::options()).watch(&["d"], Until::Idle).await.unwrap();
         for _ in 0..600 {
             sleep(secs(1)).await;
             if watch.progress().await.unwrap().done {

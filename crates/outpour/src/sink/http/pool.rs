@@ -33,10 +33,11 @@ const MAX_BODY: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Pool {
-    /// The most recently used is last.
-    #[expect(clippy::vec_box, reason = "a connection is large, and moves in and out for every request")]
-    idle: Mutex<Vec<Box<Connection>>>,
+    idle: Mutex<Idle>,
 }
+
+/// The most recently used is last. Boxed, because a connection is large and moves in and out for every request.
+type Idle = Vec<Box<Connection>>;
 
 struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
@@ -62,7 +63,7 @@ async fn drive<T>(
 }
 
 impl Pool {
-    fn idle(&self) -> MutexGuard<'_, Vec<Box<Connection>>> {
+    fn idle(&self) -> MutexGuard<'_, Idle> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

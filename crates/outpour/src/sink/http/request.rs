@@ -93,7 +93,9 @@ impl Template {
         set!("ce-type", "{}", escaped(&event.event_type));
         set!("ce-source", "{}", message.source());
         set!("ce-time", "{}", event.time);
-        set!("ce-sequence", "{}", message.sequence());
+        if let Some(sequence) = message.sequence() {
+            set!("ce-sequence", "{sequence}");
+        }
         // CloudEvents forbids an empty subject.
         if let Some(key) = event.key.as_deref().filter(|key| !key.is_empty()) {
             set!("ce-subject", "{}", escaped(key));

@@ -20,7 +20,7 @@ fn positions(loaded: &Loaded) -> Vec<i64> {
 pub async fn a_lease_has_one_holder(outbox: &Outbox) {
     let store = &*outbox.store;
     let lease = add_and_claim(store, "d").await.lease;
-    let (lane, narrow) = (lease.lane, Filter { types: Some(vec!["a.*".into()]) });
+    let (lane, narrow) = (lease.lane, Filter { types: Some(vec!["a.*".into()]), tenants: Some(vec!["t".into()]) });
     assert!(store.claim(lane, Token(2), &narrow).await.unwrap().is_none());
     assert!(store.renew(&lease).await.unwrap().is_some());
     assert!(matches!(&store.lanes().await.unwrap()[..], [info] if info.held && info.filter == Filter::default()));
@@ -72,7 +72,7 @@ pub async fn a_claim_finds_what_was_saved(outbox: &Outbox) {
     let claim = add_and_claim(store, "d").await;
     assert_eq!(claim.cursor, Cursor { mark: second.cursor.mark, open: [Seq(4)..Seq(5), Seq(6)..Seq(8)].into() });
     assert_eq!((claim.sound_mark, claim.report, claim.last_position), (claim.cursor.mark, second.report, Position(7)));
-    assert!(claim.source.strip_prefix("urn:uuid:").unwrap().parse::<Uuid>().is_ok());
+    assert!(store.source().await.unwrap().strip_prefix("urn:uuid:").unwrap().parse::<Uuid>().is_ok());
 }
 
 pub async fn parked_rows_come_back_by_key_and_in_order(outbox: &Outbox) {
@@ -133,14 +133,17 @@ pub async fn dead_letters_are_found_replayed_and_purged(outbox: &Outbox) {
         (DeadFilter { since: Some(Moment(20).into()), until: Some(Moment(40).into()), ..all() }, &[3, 2]),
         (DeadFilter { limit: Some(1), ..all() }, &[4]),
     ] {
-        let mut letters = outbox.dead_letters(filter.clone()).await.unwrap();
+        let mut letters = outbox.dead_letters().matching(filter.clone()).await.unwrap();
         let ids: Vec<_> = letters.next_page().await.unwrap().iter().map(|letter| letter.id).collect();
         assert_eq!(ids, Vec::from_iter(expected.iter().map(|n| events[n - 1].id)), "{filter:?}");
         assert_eq!(letters.count().await.unwrap(), expected.len() as u64);
     }
-    assert_eq!(store.dead_event(lease.lane, Position(3)).await.unwrap().unwrap().event.id, events[2].id);
+    assert_eq!(store.dead_event(lease.lane, Position(3)).await.unwrap().unwrap().id, events[2].id);
 
-    assert_eq!(outbox.dead_letters(DeadFilter { limit: Some(2), ..all() }).await.unwrap().replay().await.unwrap(), 2);
+    assert_eq!(
+        outbox.dead_letters().matching(DeadFilter { limit: Some(2), ..all() }).await.unwrap().replay().await.unwrap(),
+        2
+    );
     assert!(store.renew(&lease).await.unwrap().unwrap() > revision);
     store.change_dead(lease.lane, &[Position(1), Position(3)], DeadChange::Purge).await.unwrap();
     let replays = store.replay_rows(&lease, Position(0), PLENTY).await.unwrap().unwrap();

@@ -22,7 +22,7 @@ pub async fn events_come_back_as_recorded_and_in_order(outbox: &Outbox) {
         Event::new("largest").data(format!("\"{}\"", "x".repeat(Event::MAX_DATA_BYTES - 2))),
         Event::new("deepest").data("[".repeat(1000) + &"]".repeat(1000)),
     ];
-    let times = ["2024-05-01T12:00:00.123456Z", "0001-01-01T00:00:00Z", "9999-12-29T00:00:00Z"];
+    let times = ["2024-05-01T12:00:00.123456Z", "0001-01-01T00:00:00Z", "9998-12-31T23:00:00Z"];
     events.iter_mut().zip(times.iter().cycle()).for_each(|(event, time)| event.time = time.parse().unwrap());
     outbox.record(events.clone()).await.unwrap();
 
@@ -32,6 +32,14 @@ pub async fn events_come_back_as_recorded_and_in_order(outbox: &Outbox) {
         assert!(read == recorded, "{}", recorded.event_type);
     }
     assert_eq!(outbox.store.head().await.unwrap(), Mark { seq: Seq(8), id: Some(events[7].id) });
+}
+
+pub async fn a_reader_notices_another_row_at_its_mark(outbox: &Outbox) {
+    commit(&*outbox.store, [event("k", 1), event("k", 2)]).await;
+    for seq in [Seq(1), Seq(3)] {
+        let mut reader = Reader::new(&Cursor { mark: Mark { seq, id: Some(Uuid::nil()) }, ..Cursor::default() });
+        assert!(reader.read(&*outbox.store, PLENTY).await.unwrap().is_none());
+    }
 }
 
 pub async fn a_dropped_transaction_records_nothing(outbox: &Outbox) {
@@ -116,7 +124,10 @@ pub async fn the_relay_keeps_order_through_parking_dead_letters_and_restarts(out
         let relay = outbox.relay().window(300_000).destination(destination.clone()).start().await.unwrap();
         if goal == 1500 {
             eventually("15 are dead", async || outbox.status_of("d").await.unwrap().dead == 15).await;
-            assert_eq!(outbox.dead_letters(DeadFilter::default()).await.unwrap().replay().await.unwrap(), 15);
+            assert_eq!(
+                outbox.dead_letters().matching(DeadFilter::default()).await.unwrap().replay().await.unwrap(),
+                15
+            );
         }
         eventually("enough were delivered", async || accepted.lock().unwrap().len() >= goal).await;
         relay.shutdown().await;

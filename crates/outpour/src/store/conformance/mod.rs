@@ -66,7 +66,7 @@ macro_rules! tests {
 macro_rules! conformance {
     () => {
         tests!(log: events_come_back_as_recorded_and_in_order a_dropped_transaction_records_nothing
-            a_read_stops_at_its_weight retention_keeps_what_is_young_or_needed
+            a_reader_notices_another_row_at_its_mark a_read_stops_at_its_weight retention_keeps_what_is_young_or_needed
             the_relay_keeps_order_through_parking_dead_letters_and_restarts);
         tests!(lanes: a_lease_has_one_holder a_save_needs_the_last_token_and_the_row_at_its_mark
             a_claim_finds_what_was_saved parked_rows_come_back_by_key_and_in_order
@@ -83,7 +83,7 @@ macro_rules! conformance {
 
 mod memory {
     async fn fresh() -> (crate::Outbox, ()) {
-        (crate::Outbox::in_memory(), ())
+        (crate::Outbox::for_test(), ())
     }
 
     conformance!(with overlapping transactions);

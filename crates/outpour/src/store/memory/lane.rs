@@ -1,4 +1,4 @@
-//! One lane of the memory store, with its parked and dead rows.
+//! One lane of the memory store, with its parked rows and replays.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,10 +7,18 @@ use std::{
 
 use super::log::Log;
 use crate::{
-    admin::DeadFilter,
     engine::{Filter, KeyHash, Mark, Moment, Position, Report, Row, RowState, Save, Seq, Stored, Wait},
-    store::{DeadPlace, DeadRow, LaneId, Token},
+    produce::Place,
+    store::Token,
 };
+
+#[derive(Clone)]
+pub(super) struct Kept {
+    pub stored: Stored,
+    pub recorded_at: Moment,
+    #[expect(dead_code, reason = "held to be dropped")]
+    pub place: Option<Place>,
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Lane {
@@ -24,8 +32,8 @@ pub(super) struct Lane {
     pub mark: Mark,
     pub open: BTreeMap<Seq, Seq>,
     pub report: Report,
-    /// With the time at which each event was recorded.
-    pub rows: BTreeMap<Position, (Stored, Moment)>,
+    pub rows: BTreeMap<Position, Kept>,
+    pub last_position: Position,
     pub parked_by_key: BTreeSet<(KeyHash, Position)>,
     pub keys: BTreeMap<KeyHash, Wait>,
 }
@@ -39,11 +47,14 @@ impl Lane {
         self.open_ranges().chain([self.mark.seq.next()..Seq::END])
     }
 
-    pub fn needs(&self, seq: Seq) -> bool {
-        seq >= self.mark.seq || self.open.range(..=seq).next_back().is_some_and(|(_, &end)| seq < end)
+    /// For a number up to the mark.
+    pub fn is_open(&self, seq: Seq) -> bool {
+        self.open.range(..=seq).next_back().is_some_and(|(_, &end)| seq < end)
     }
 
-    pub fn apply(&mut self, save: &Save, log: &Log) {
+    /// Returns the rows that have died, which leave the lane.
+    pub fn apply(&mut self, save: &Save, log: &Log) -> Vec<Stored> {
+        let mut dead = Vec::new();
         self.mark = save.cursor.mark;
         for start in &save.cursor.delete {
             self.open.remove(start);
@@ -54,11 +65,12 @@ impl Lane {
             let Some(entry) = log.rows.get(seq) else { continue };
             let stored =
                 Stored { row: row.clone(), epoch: save.report.epoch, seq: *seq, replay: 0, event: entry.event.clone() };
-            self.put(stored, entry.recorded_at);
+            dead.extend(self.put(Kept { stored, recorded_at: entry.recorded_at, place: entry.place.clone() }));
         }
         for (old, row) in &save.update {
-            if let Some((stored, recorded_at)) = self.take(*old) {
-                self.put(Stored { row: row.clone(), ..stored }, recorded_at);
+            if let Some(mut kept) = self.take(*old) {
+                kept.stored.row = row.clone();
+                dead.extend(self.put(kept));
             }
         }
         for &position in &save.delete {
@@ -68,42 +80,25 @@ impl Lane {
         for key in &save.delete_keys {
             self.keys.remove(key);
         }
+        dead
     }
 
-    fn put(&mut self, stored: Stored, recorded_at: Moment) {
-        let Row { position, key, state, .. } = stored.row;
-        if state == RowState::Parked {
-            self.parked_by_key.insert((key, position));
+    /// Gives the row back if it is dead.
+    pub fn put(&mut self, kept: Kept) -> Option<Stored> {
+        let Row { position, key, state, .. } = kept.stored.row;
+        self.last_position = self.last_position.max(position);
+        match state {
+            RowState::Dead => return Some(kept.stored),
+            RowState::Parked => drop(self.parked_by_key.insert((key, position))),
+            RowState::Replay => {}
         }
-        self.rows.insert(position, (stored, recorded_at));
+        self.rows.insert(position, kept);
+        None
     }
 
-    fn take(&mut self, position: Position) -> Option<(Stored, Moment)> {
+    fn take(&mut self, position: Position) -> Option<Kept> {
         let taken = self.rows.remove(&position)?;
-        self.parked_by_key.remove(&(taken.0.row.key, position));
+        self.parked_by_key.remove(&(taken.stored.row.key, position));
         Some(taken)
-    }
-
-    pub fn dead(&self, lane: LaneId, filter: &DeadFilter) -> impl Iterator<Item = DeadRow> {
-        let allows = |wanted: &Option<String>, actual: Option<&str>| wanted.is_none() || wanted.as_deref() == actual;
-        self.rows.values().filter_map(move |(Stored { row, event, .. }, _)| {
-            let failure = row.failure.as_ref().filter(|_| row.state == RowState::Dead)?;
-            let wanted = allows(&filter.destination, Some(&self.destination))
-                && allows(&filter.key, event.key.as_deref())
-                && allows(&filter.tenant, event.tenant.as_deref())
-                && filter.id.is_none_or(|id| id == event.id)
-                && filter.event_type.as_ref().is_none_or(|pattern| Filter::matches(pattern, &event.event_type))
-                && filter.reason.as_ref().is_none_or(|part| failure.reason.contains(part))
-                && filter.period().contains(&failure.last_at);
-            wanted.then(|| DeadRow {
-                place: DeadPlace { failed_at: failure.last_at, lane, position: row.position },
-                destination: self.destination.clone(),
-                id: event.id,
-                event_type: event.event_type.clone(),
-                key: event.key.clone(),
-                attempts: failure.attempts,
-                reason: failure.reason.clone(),
-            })
-        })
     }
 }

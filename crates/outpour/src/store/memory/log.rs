@@ -10,6 +10,7 @@ use uuid::Uuid;
 use crate::{
     Event,
     engine::{Mark, Moment, Seq},
+    produce::Place,
     store::Xid,
 };
 
@@ -17,6 +18,7 @@ use crate::{
 pub(super) struct Entry {
     pub event: Event,
     pub recorded_at: Moment,
+    pub place: Option<Place>,
 }
 
 #[derive(Clone, Default)]

@@ -1,10 +1,11 @@
 //! A store that lives and ends with the process. Its clock is `tokio`'s, so it follows paused time.
 
+mod dead;
 mod lane;
 mod log;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -12,14 +13,14 @@ use std::{
 };
 
 use async_trait::async_trait;
-use lane::Lane;
+use lane::{Kept, Lane};
 use log::{Entry, Log};
 use rangemap::RangeSet;
 use uuid::Uuid;
 
 use super::*;
 use crate::{
-    Error,
+    DeadLetter, DeadLetterWindow, Error,
     clock::Clock,
     engine::{self, RowState},
 };
@@ -29,8 +30,12 @@ const TRIM_BATCH: usize = 1000;
 #[derive(Clone)]
 pub(crate) struct Memory {
     state: Arc<Mutex<State>>,
+    /// Locked only after `state`.
+    window: DeadLetterWindow,
     clock: Clock,
     source: String,
+    /// For the simulation: it retains events, saves seldom, and is taken for durable.
+    like_a_database: bool,
 }
 
 #[derive(Clone, Default)]
@@ -49,15 +54,43 @@ impl State {
         self.lanes.get_mut(&lease.lane).filter(|lane| lane.token == lease.token)
     }
 
-    fn dead<'a>(&'a self, filter: &'a DeadFilter) -> impl Iterator<Item = DeadRow> + 'a {
-        self.lanes.iter().flat_map(|(&id, lane)| lane.dead(id, filter))
+    /// A letter that was put in the window by hand may name no destination of ours.
+    fn lane_of(&self, letter: &DeadLetter) -> LaneId {
+        self.lanes
+            .iter()
+            .find(|(_, lane)| lane.destination == letter.destination)
+            .map(|(&id, _)| id)
+            .unwrap_or_default()
+    }
+
+    /// Frees the room of the events that every lane has settled. Only the row at the lowest mark stays, to be checked.
+    fn sweep(&mut self) {
+        let Self { log, lanes, .. } = self;
+        let Some(floor) = lanes.values().map(|lane| lane.mark.seq).min() else { return };
+        let settled = |seq: Seq| !lanes.values().any(|lane| lane.is_open(seq));
+        let gone = log.rows.extract_if(..=floor, |&seq, entry| {
+            entry.place.take_if(|_| settled(seq));
+            seq < floor && settled(seq)
+        });
+        gone.for_each(drop);
     }
 }
 
 impl Memory {
-    pub fn new() -> Self {
+    pub fn new(window: DeadLetterWindow) -> Self {
         let clock = Clock::starting_at(jiff::Timestamp::now().into());
-        Self { state: Arc::default(), clock, source: Uuid::now_v7().urn().to_string() }
+        Self { state: Arc::default(), window, clock, source: Uuid::now_v7().urn().to_string(), like_a_database: false }
+    }
+
+    #[cfg(test)]
+    pub fn like_a_database() -> Self {
+        Self { like_a_database: true, ..Self::new(DeadLetterWindow::new(usize::MAX).unwrap()) }
+    }
+
+    fn dead(&self, filter: &DeadFilter) -> Vec<DeadRow> {
+        let (state, window) = (self.state(), self.window.contents());
+        let picked = window.letters.iter().filter(|(letter, _)| dead::picks(filter, letter));
+        picked.map(|(letter, origin)| dead::row(letter, origin, state.lane_of(letter))).collect()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -65,15 +98,16 @@ impl Memory {
     }
 
     #[cfg(test)]
-    pub fn backup(&self) -> State {
-        self.state().clone()
+    pub fn backup(&self) -> (State, crate::dead_letter::Contents) {
+        (self.state().clone(), self.window.contents().clone())
     }
 
     #[cfg(test)]
-    pub fn restore(&self, backup: State) {
+    pub fn restore(&self, (backup, letters): (State, crate::dead_letter::Contents)) {
         let mut state = self.state();
         state.log.go_back_to(backup.log);
         state.lanes = backup.lanes;
+        *self.window.contents() = letters;
     }
 }
 
@@ -87,7 +121,7 @@ struct Transaction {
 impl Append for Transaction {
     async fn add(&mut self, events: Vec<Event>) -> Result<()> {
         let (log, recorded_at) = (&mut self.store.state().log, self.store.clock.now());
-        self.rows.extend(events.into_iter().map(|event| (log.next_seq(), Entry { event, recorded_at })));
+        self.rows.extend(events.into_iter().map(|event| (log.next_seq(), Entry { event, recorded_at, place: None })));
         Ok(())
     }
 
@@ -119,8 +153,8 @@ fn up_to_weight<T>(rows: impl Iterator<Item = T>, limit: usize, event: fn(&T) ->
     (rows.collect(), total >= limit)
 }
 
-fn load<'a>(rows: impl Iterator<Item = &'a (Stored, Moment)>, weight: usize) -> Loaded {
-    let (rows, cut) = up_to_weight(rows.map(|(stored, _)| stored.clone()), weight, |stored| &stored.event);
+fn load<'a>(rows: impl Iterator<Item = &'a Kept>, weight: usize) -> Loaded {
+    let (rows, cut) = up_to_weight(rows.map(|kept| kept.stored.clone()), weight, |stored| &stored.event);
     Loaded { rows, cut }
 }
 
@@ -132,7 +166,25 @@ fn count(tally: &mut Tally, recorded_at: Moment) {
 #[async_trait]
 impl Store for Memory {
     fn save_every(&self) -> Duration {
-        Duration::from_millis(100)
+        // A save is what frees room for new events.
+        Duration::from_millis(if self.like_a_database { 100 } else { 1 })
+    }
+
+    fn is_durable(&self) -> bool {
+        self.like_a_database
+    }
+
+    async fn source(&self) -> Result<String> {
+        Ok(self.source.clone())
+    }
+
+    async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
+        let (log, recorded_at) = (&mut self.state().log, self.clock.now());
+        for Queued { event, place } in events {
+            let (seq, place) = (log.next_seq(), place.filter(|_| !self.like_a_database).cloned());
+            log.rows.insert(seq, Entry { event: (*event).clone(), recorded_at, place });
+        }
+        Ok(())
     }
 
     async fn now(&self) -> Result<Moment> {
@@ -172,7 +224,7 @@ impl Store for Memory {
         let batch = log.rows.range(after.next()..).take(TRIM_BATCH);
         let old: Vec<Seq> =
             batch.filter(|(seq, entry)| **seq < floor && entry.recorded_at < cutoff).map(|(seq, _)| *seq).collect();
-        for seq in old.iter().filter(|&&seq| !lanes.values().any(|lane| lane.needs(seq))) {
+        for seq in old.iter().filter(|&&seq| !lanes.values().any(|lane| lane.is_open(seq))) {
             log.rows.remove(seq);
         }
         Ok(old.last().copied())
@@ -210,7 +262,13 @@ impl Store for Memory {
 
     async fn forget_unless_held(&self, lane: LaneId) -> Result<bool> {
         let now = self.clock.now();
-        Ok(self.state().lanes.extract_if(lane..=lane, |_, lane| lane.lease_until <= now).count() > 0)
+        let mut state = self.state();
+        let Some((_, gone)) = state.lanes.extract_if(lane..=lane, |_, lane| lane.lease_until <= now).next() else {
+            return Ok(false);
+        };
+        self.window.contents().letters.retain(|(letter, _)| letter.destination != gone.destination);
+
+        Ok(true)
     }
 
     async fn claim(&self, id: LaneId, owner: Token, filter: &Filter) -> Result<Option<Claim>> {
@@ -224,12 +282,11 @@ impl Store for Memory {
         let sound = below.find(|(_, entry)| Some(entry.event.id) == lane.mark.id || entry.recorded_at < lane.saved_at);
         Ok(Some(Claim {
             lease: Lease { lane: id, token: lane.token, lock: None },
-            source: self.source.clone(),
             revision: lane.revision,
             cursor: Cursor { mark: lane.mark, open: lane.open_ranges().collect() },
             sound_mark: sound.map(|(&seq, entry)| Mark { seq, id: Some(entry.event.id) }).unwrap_or_default(),
             report: lane.report.clone(),
-            last_position: lane.rows.keys().next_back().copied().unwrap_or_default(),
+            last_position: lane.last_position,
         }))
     }
 
@@ -241,13 +298,21 @@ impl Store for Memory {
     }
 
     async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
-        let State { log, lanes, .. } = &mut *self.state();
-        let Some(lane) = lanes.get_mut(&lease.lane) else { return Ok(false) };
-        if lane.token == lease.token && log.id_at(save.cursor.mark.seq) == save.cursor.mark.id {
-            lane.apply(save, log);
-            (lane.token, lane.saved_at) = (next, self.clock.now());
+        let state = &mut *self.state();
+        let Some(lane) = state.lanes.get_mut(&lease.lane) else { return Ok(false) };
+        if lane.token != lease.token || state.log.id_at(save.cursor.mark.seq) != save.cursor.mark.id {
+            return Ok(lane.token == next);
         }
-        Ok(lane.token == next)
+        let mut letters: Vec<_> =
+            lane.apply(save, &state.log).into_iter().filter_map(|row| dead::bury(&lane.destination, row)).collect();
+        letters.sort_by_key(|(letter, _)| letter.failed_at);
+        letters.into_iter().for_each(|(letter, origin)| self.window.record_from(letter, Some(origin)));
+        (lane.token, lane.saved_at) = (next, self.clock.now());
+        if !self.like_a_database {
+            state.sweep();
+        }
+
+        Ok(true)
     }
 
     async fn release(&self, lease: &Lease) -> Result<()> {
@@ -291,28 +356,28 @@ impl Store for Memory {
         let mut state = self.state();
         let Some(lane) = state.held(lease) else { return Ok(None) };
         let rows = lane.rows.range(Position(after.0 + 1)..).map(|(_, row)| row);
-        Ok(Some(load(rows.filter(|(stored, _)| stored.row.state == RowState::Replay), weight)))
+        Ok(Some(load(rows.filter(|kept| kept.stored.row.state == RowState::Replay), weight)))
     }
 
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool> {
         let State { log, lanes, .. } = &*self.state();
         Ok(lanes.get(&lane).is_none_or(|lane| {
-            log.within(lane.unsettled()).next().is_none_or(|(seq, _)| seq > through)
-                && lane.rows.values().all(|(stored, _)| stored.row.state == RowState::Dead)
+            log.within(lane.unsettled()).next().is_none_or(|(seq, _)| seq > through) && lane.rows.is_empty()
         }))
     }
 
     async fn backlog(&self, lane: LaneId, limit: usize) -> Result<Backlog> {
         let State { log, lanes, .. } = &*self.state();
         let Some(lane) = lanes.get(&lane) else { return Ok(Backlog::default()) };
-        let mut by_type: BTreeMap<String, Tally> = BTreeMap::new();
+        let mut by_type: BTreeMap<_, Tally> = BTreeMap::new();
         for (_, entry) in log.within(lane.unsettled()).take(limit) {
-            count(by_type.entry(entry.event.event_type.clone()).or_default(), entry.recorded_at);
+            count(
+                by_type.entry((entry.event.event_type.clone(), entry.event.tenant.clone())).or_default(),
+                entry.recorded_at,
+            );
         }
         let mut backlog = Backlog { log: by_type.into_iter().collect(), mark: lane.mark.seq, ..Backlog::default() };
-        for (Stored { row, .. }, recorded_at) in
-            lane.rows.values().filter(|(stored, _)| stored.row.state != RowState::Dead)
-        {
+        for Kept { stored: engine::Stored { row, .. }, recorded_at, .. } in lane.rows.values() {
             count(&mut backlog.parked, *recorded_at);
             backlog.retrying += u64::from(row.state == RowState::Parked && row.failure.is_some());
         }
@@ -321,32 +386,40 @@ impl Store for Memory {
 
     async fn dead_letters(&self, filter: &DeadFilter, from: DeadPlace, way: Way, limit: usize) -> Result<Vec<DeadRow>> {
         let order = |a: &DeadPlace, b: &DeadPlace| if way == Way::OldestFirst { a.cmp(b) } else { b.cmp(a) };
-        let mut rows: Vec<_> = self.state().dead(filter).filter(|row| order(&from, &row.place).is_lt()).collect();
+        let mut rows: Vec<_> = self.dead(filter).into_iter().filter(|row| order(&from, &row.place).is_lt()).collect();
         rows.sort_by(|a, b| order(&a.place, &b.place));
         rows.truncate(limit);
         Ok(rows)
     }
 
     async fn count_dead(&self, filter: &DeadFilter) -> Result<u64> {
-        Ok(self.state().dead(filter).count() as u64)
+        Ok(self.dead(filter).len() as u64)
     }
 
-    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Stored>> {
-        let stored = self.state().lane(lane)?.rows.get(&position).map(|(stored, _)| stored.clone());
-        Ok(stored.filter(|stored| stored.row.state == RowState::Dead))
+    async fn total_dead(&self) -> Result<u64> {
+        Ok(self.window.total_recorded())
+    }
+
+    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Event>> {
+        let (state, window) = (self.state(), self.window.contents());
+        let found = window
+            .letters
+            .iter()
+            .rfind(|(letter, origin)| origin.position == position && state.lane_of(letter) == lane);
+        Ok(found.map(|(letter, _)| letter.event.clone()))
     }
 
     async fn change_dead(&self, lane: LaneId, positions: &[Position], change: DeadChange) -> Result<()> {
-        let mut state = self.state();
-        let lane = state.lane(lane)?;
-        lane.revision += 1;
-        for position in positions {
-            match (lane.rows.get_mut(position).filter(|(stored, _)| stored.row.state == RowState::Dead), change) {
-                (Some((stored, _)), DeadChange::Replay) => {
-                    (stored.row.state, stored.replay) = (RowState::Replay, stored.replay + 1)
-                }
-                (Some(_), DeadChange::Purge) => drop(lane.rows.remove(position)),
-                (None, _) => {}
+        let (mut state, mut window) = (self.state(), self.window.contents());
+        if change == DeadChange::Replay {
+            state.lane(lane)?.revision += 1;
+        }
+        let positions: BTreeSet<_> = positions.iter().collect();
+        for (letter, origin) in mem::take(&mut window.letters) {
+            if !positions.contains(&origin.position) || state.lane_of(&letter) != lane {
+                window.letters.push_back((letter, origin));
+            } else if change == DeadChange::Replay {
+                state.lane(lane)?.put(dead::revive(letter, origin, self.clock.now()));
             }
         }
         Ok(())

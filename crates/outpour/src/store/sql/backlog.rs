@@ -24,24 +24,24 @@ pub(super) async fn is_idle(db: &dyn Dialect, lane: LaneId, through: Seq) -> Res
 
 pub(super) async fn count(db: &dyn Dialect, lane: LaneId, limit: usize) -> Result<Backlog> {
     let mark = sql("select mark from outpour.lanes where id = :lane");
-    let log = sql("select type, count(*), min({recorded_at})
-                   from (select type, recorded_at from outpour.open_ranges cross join outpour.events
+    let log = sql("select type, tenant, count(*), min({recorded_at})
+                   from (select type, tenant, recorded_at from outpour.open_ranges cross join outpour.events
                          where lane = :lane and seq >= low and seq < high
                          union all
-                         select type, recorded_at from outpour.events
+                         select type, tenant, recorded_at from outpour.events
                          where seq > (select mark from outpour.lanes where id = :lane)
                          limit :limit) unsettled
-                   group by type order by type");
+                   group by type, tenant");
     let parked = sql("select count(*), min(recorded_at), count(case when state = 'parked' and attempts > 0 then 1 end)
                       from outpour.parked where lane = :lane and state <> 'dead'");
     let queries = [mark, log.bind(":limit", limit), parked].map(|query| query.bind(":lane", lane));
     let [mark, log, parked] = db.read_all(queries).await?;
 
-    let tally = |cells: &mut Cells| Ok(Tally { count: cells.required()?, oldest: cells.optional() });
+    let tally = |cells: &mut Cells| cells.required().map(|count| Tally { count, oldest: cells.optional() });
     let mut parked = parked.first();
     Ok(Backlog {
         mark: mark.first().optional().unwrap_or_default(),
-        log: log.map(|cells| Ok((cells.required()?, tally(cells)?)))?,
+        log: log.map(|cells| Ok(((cells.required()?, cells.optional()), tally(cells)?)))?,
         parked: tally(&mut parked)?,
         retrying: parked.required()?,
     })

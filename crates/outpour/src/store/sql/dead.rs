@@ -86,6 +86,13 @@ pub(super) async fn count(db: &dyn Dialect, filter: &DeadFilter) -> Result<u64> 
     db.query(filtered(on_dead!("count(*)", ""), filter, filter.period())).await?.first().required()
 }
 
+pub(super) async fn total(db: &dyn Dialect) -> Result<u64> {
+    let query = sql(
+        "select forgotten_dead + (select cast(coalesce(sum(dead), 0) as bigint) from outpour.lanes) from outpour.meta",
+    );
+    db.query(query).await?.first().required()
+}
+
 pub(super) async fn change(db: &dyn Dialect, lane: LaneId, positions: &[Position], change: DeadChange) -> Result<()> {
     macro_rules! where_dead {
         ($change:literal) => {

@@ -17,6 +17,11 @@ pub(super) trait Dialect: Send + Sync + 'static {
     /// A query that returns a row if `outpour.meta` exists.
     fn installed_query(&self) -> &'static str;
 
+    /// Puts the name of the outbox's own schema into a script that is written for `outpour`.
+    fn in_schema(&self, sql: &str) -> String {
+        sql.into()
+    }
+
     /// Readies the database for a relay beside the application.
     async fn prepare(&self) -> Result<()> {
         Ok(())

@@ -80,12 +80,13 @@ pub(super) async fn forget(db: &dyn Dialect, lane: LaneId) -> Result<bool> {
     if matches!(lock, Some(Lock::Busy)) {
         return Ok(false);
     }
-    let Some(LaneInfo { destination, .. }) = list(db).await?.into_iter().find(|info| info.id == lane) else {
+    let Some(LaneInfo { destination, report, .. }) = list(db).await?.into_iter().find(|info| info.id == lane) else {
         return Ok(false);
     };
     let guard =
         sql("delete from outpour.lanes where id = :lane and lease_until <= {now} returning 1").bind(":lane", lane);
     let then = vec![
+        sql("update outpour.meta set forgotten_dead = forgotten_dead + :dead from {given}").bind(":dead", report.dead),
         sql("delete from outpour.destinations where name in (select :name from {given})").bind(":name", destination),
         sql("delete from outpour.open_ranges where lane in (select :lane from {given})").bind(":lane", lane),
         sql("delete from outpour.parked_keys where lane in (select :lane from {given})").bind(":lane", lane),
@@ -119,7 +120,7 @@ pub(super) async fn claim(db: &dyn Dialect, lane: LaneId, owner: Token, filter: 
 
     // The token has changed, so nobody else can save, and what is read now stays true.
     let state = sql(concat!(
-        "select (select source from outpour.meta), revision, mark, mark_id,
+        "select revision, mark, mark_id,
                 (select position from outpour.parked where lane = :lane order by position desc limit 1), ",
         report_columns!(),
         "
@@ -137,7 +138,7 @@ pub(super) async fn claim(db: &dyn Dialect, lane: LaneId, owner: Token, filter: 
     let mut state = state.first();
     Ok(Some(Claim {
         lease,
-        source: state.required()?,
+
         revision: state.required()?,
         cursor: Cursor { mark: log::mark(&mut state), open: open.map(log::range)?.into_iter().collect() },
         sound_mark: log::mark(&mut sound_mark.first()),

@@ -58,27 +58,28 @@ pub(super) fn range(cells: &mut Cells) -> Result<Range<Seq>> {
     Ok(cells.required()?..cells.required()?)
 }
 
+pub(super) fn insert<'a>(events: impl Iterator<Item = &'a Event>) -> Statement {
+    let (events, texts): (Vec<_>, Vec<_>) = events.map(|event| (event, event.data_as_text())).unzip();
+    sql("insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
+         select @id, @time, @type, @key, @tenant, @headers, @content_type, @data, @data_bytes from {given}")
+    .given("@id", &events, |event| event.id)
+    .given("@time", &events, |event| event.time)
+    .given("@type", &events, |event| event.event_type.clone())
+    .given("@key", &events, |event| event.key.clone())
+    .given("@tenant", &events, |event| event.tenant.clone())
+    .given("@headers", &events, |event| event.headers_json())
+    .given("@content_type", &events, |event| event.content_type.clone())
+    .given("@data", &texts, |text| text.map(String::from))
+    .given("@data_bytes", events.iter().zip(&texts), |(event, text)| event.data.clone().filter(|_| text.is_none()))
+}
+
 pub(super) struct Appending(pub Box<dyn Transaction>);
 
 #[async_trait]
 impl Append for Appending {
     async fn add(&mut self, events: Vec<Event>) -> Result<()> {
-        fn text(event: &Event) -> Option<&str> {
-            str::from_utf8(event.data.as_ref()?).ok().filter(|text| !text.contains('\0'))
-        }
-        let insert = sql("insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
-                          select @id, @time, @type, @key, @tenant, @headers, @content_type, @data, @data_bytes from {given}")
-            .given("@id", &events, |event| event.id)
-            .given("@time", &events, |event| event.time)
-            .given("@type", &events, |event| event.event_type.clone())
-            .given("@key", &events, |event| event.key.clone())
-            .given("@tenant", &events, |event| event.tenant.clone())
-            .given("@headers", &events, Event::headers_json)
-            .given("@content_type", &events, |event| event.content_type.clone())
-            .given("@data", &events, |event| text(event).map(String::from))
-            .given("@data_bytes", &events, |event| event.data.clone().filter(|_| text(event).is_none()));
-        if !insert.is_void() {
-            self.0.run(insert).await?;
+        if !events.is_empty() {
+            self.0.run(insert(events.iter())).await?;
         }
         Ok(())
     }

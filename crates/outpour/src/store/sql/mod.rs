@@ -13,7 +13,7 @@ mod schema;
 pub(crate) mod sqlite;
 mod statement;
 
-use dialect::Dialect;
+use dialect::{Dialect, Synced};
 use statement::{Rows, Statement, sql};
 
 use super::*;
@@ -43,7 +43,11 @@ impl Sql {
     }
 
     pub fn migration_script(&self, from: usize) -> String {
-        schema::script(self.0.migrations(), from)
+        schema::script(&*self.0, from)
+    }
+
+    pub fn in_schema(&self, sql: &str) -> String {
+        self.0.in_schema(sql)
     }
 
     /// Runs statements that change the schema, such as grants, all or none.
@@ -63,6 +67,14 @@ impl Store for Sql {
 
     async fn now(&self) -> Result<Moment> {
         self.0.query(sql("select {now}")).await?.first().required()
+    }
+
+    async fn source(&self) -> Result<String> {
+        self.0.query(sql("select source from outpour.meta")).await?.first().required()
+    }
+
+    async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
+        self.0.write(log::insert(events.iter().map(|queued| queued.event)), Vec::new(), Synced::Now).await.map(drop)
     }
 
     async fn append(&self) -> Result<Box<dyn Append>> {
@@ -151,7 +163,11 @@ impl Store for Sql {
         dead::count(&*self.0, filter).await
     }
 
-    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Stored>> {
+    async fn total_dead(&self) -> Result<u64> {
+        dead::total(&*self.0).await
+    }
+
+    async fn dead_event(&self, lane: LaneId, position: Position) -> Result<Option<Event>> {
         parked::dead_event(&*self.0, lane, position).await
     }
 

@@ -8,7 +8,7 @@ use super::{
     statement::{Cells, Rows, Statement, sql},
 };
 use crate::{
-    Result,
+    Event, Result,
     engine::{Failure, KeyHash, KeyQuery, Loaded, Moment, Position, Refill, Row, RowState, Save, Stored, Wait, micros},
     store::{LaneId, Lease},
 };
@@ -81,10 +81,10 @@ pub(super) async fn replays(db: &dyn Dialect, lease: &Lease, after: Position, we
     load(db, query.bind(":after", after).bind(":rows", rows_in(weight)), lease, weight, RowState::Replay).await
 }
 
-pub(super) async fn dead_event(db: &dyn Dialect, lane: LaneId, position: Position) -> Result<Option<Stored>> {
+pub(super) async fn dead_event(db: &dyn Dialect, lane: LaneId, position: Position) -> Result<Option<Event>> {
     let query = sql(select_stored!("where lane = :lane and position = :position and state = 'dead'"));
     let rows = db.query(up_to(query.bind(":lane", lane).bind(":position", position), 1)).await?;
-    Ok(rows.map(|cells| stored(cells, RowState::Dead))?.pop())
+    Ok(rows.map(|cells| stored(cells, RowState::Dead))?.pop().map(|stored| stored.event))
 }
 
 pub(super) async fn keys(db: &dyn Dialect, lease: &Lease, query: &KeyQuery) -> Result<Option<Vec<(KeyHash, Wait)>>> {

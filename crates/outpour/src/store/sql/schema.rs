@@ -10,8 +10,8 @@ use crate::{Error, ErrorKind, Result};
 const VERSION: &str = "select version, needs from outpour.meta";
 
 /// The SQL that takes tables at version `from` to the latest. Each migration records its own version.
-pub(super) fn script(migrations: &[&str], from: usize) -> String {
-    migrations.get(from..).unwrap_or_default().join("\n")
+pub(super) fn script(dialect: &dyn Dialect, from: usize) -> String {
+    dialect.in_schema(&dialect.migrations().get(from..).unwrap_or_default().join("\n"))
 }
 
 fn version(dialect: &dyn Dialect, rows: Rows) -> Result<usize> {
@@ -57,7 +57,7 @@ pub(super) async fn migrate(dialect: &dyn Dialect) -> Result<(usize, usize)> {
         if !transaction.run(sql(dialect.installed_query())).await?.rows.is_empty() {
             from = version(dialect, transaction.run(sql(VERSION)).await?)?;
         }
-        transaction.script(script(dialect.migrations(), from)).await?;
+        transaction.script(script(dialect, from)).await?;
         transaction.commit().await?;
     }
     Ok((from, from.max(latest)))

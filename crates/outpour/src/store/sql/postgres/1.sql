@@ -8,9 +8,10 @@ end $$;
 create table outpour.meta (
   version bigint not null,
   needs bigint not null, -- the lowest version that a relay must know to work with these tables
-  source text not null
+  source text not null,
+  forgotten_dead bigint not null default 0 -- how many dead letters the lanes that are gone ever had
 );
-insert into outpour.meta values (1, 1, 'urn:uuid:' || gen_random_uuid());
+insert into outpour.meta (version, needs, source) values (1, 1, 'urn:uuid:' || gen_random_uuid());
 
 -- The log. Rows are appended and never updated.
 create table outpour.events (
@@ -26,6 +27,14 @@ create table outpour.events (
   data text, -- not jsonb or bytea, which would change the bytes of a plain INSERT
   data_bytes bytea
 );
+
+-- A database without an encoding takes any bytes for text, but then can't send them to the relay.
+do $$ begin
+  if current_setting('server_encoding') = 'SQL_ASCII' then
+    alter table outpour.events add constraint text_must_be_utf8
+      check (convert_to(concat_ws(' ', type, key, tenant, headers, content_type, data), 'UTF8') is not null);
+  end if;
+end $$;
 
 -- A larger cache would hand numbers out in another order than they were asked for.
 create sequence outpour.events_seq cache 1 owned by outpour.events.seq;
@@ -52,7 +61,7 @@ begin
       when problem is not null then problem
       when new.content_type = '' or octet_length(new.content_type) > 255 or new.content_type ~ '[\x01-\x1f\x7f]'
         then '"content_type" must be 1 to 255 bytes, with no control characters'
-      when new.time not between '0001-01-01 UTC' and '9999-12-30 UTC' then '"time" must be in the years 1 to 9999'
+      when new.time < '0001-01-01 UTC' or new.time >= '9999-01-01 UTC' then '"time" must be in the years 1 to 9998'
       when new.data is not null and new.data_bytes is not null then '"data" and "data_bytes" can''t both be set'
       when octet_length(new.headers) > 16384 then '"headers" is over the limit of 16384 bytes'
     end;

@@ -28,11 +28,14 @@ impl Address {
         let invalid = |problem: &str| Error::invalid(format!("the PostgreSQL URL is not valid: {problem}"));
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let (credentials, place) = rest.split_once('@').unwrap_or(("", rest));
-        // Either way, part of a password would be taken for the host, and shown.
-        if place.contains('@') || credentials.contains("password=") {
-            return Err(invalid("write an @ in a password as %40"));
+        // In these cases part of a password could be taken for the host or the database, and shown.
+        if place.contains('@') || credentials.contains(['/', '?']) {
+            return Err(invalid("in a user name or password, write @ as %40, / as %2F and ? as %3F"));
         }
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
+        if place.contains(['&', '=']) {
+            return Err(invalid("its parameters must start with ?"));
+        }
 
         let (mut mode, mut root, mut connections, mut others) = ("prefer", None, CONNECTIONS, Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {

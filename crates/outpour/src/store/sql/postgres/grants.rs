@@ -1,25 +1,21 @@
 //! The rights that an application and a relay need.
 
-use crate::Access;
+use crate::{Access, store::sql::Sql};
 
-pub(crate) fn grant_script(role: &str, access: Access) -> String {
-    let role = format!("\"{}\"", role.replace('"', "\"\""));
-    let mut script = format!(
-        "grant usage on schema outpour to {role};
+const EMIT: &str = "grant usage on schema outpour to {role};
 grant execute on all functions in schema outpour to {role};
 revoke execute on function outpour.record from {role};
 grant insert (id, time, type, key, tenant, headers, content_type, data, data_bytes), select (id) on outpour.events to {role};
 grant select (version, needs) on outpour.meta to {role};
-"
-    );
-    if access == Access::Relay {
-        script += &format!(
-            "grant select on outpour.meta to {role};
+";
+
+const RELAY: &str = "grant select, update (forgotten_dead) on outpour.meta to {role};
 grant select, delete on outpour.events to {role};
 grant select, insert, update, delete
   on outpour.destinations, outpour.lanes, outpour.open_ranges, outpour.parked, outpour.parked_keys to {role};
-"
-        );
-    }
-    script
+";
+
+pub(crate) fn grant_script(store: &Sql, role: &str, access: Access) -> String {
+    let script = [EMIT, if access == Access::Relay { RELAY } else { "" }].concat();
+    store.in_schema(&script).replace("{role}", &format!("\"{}\"", role.replace('"', "\"\"")))
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod grants;
+mod namespace;
 mod render;
 mod value;
 
@@ -12,6 +13,7 @@ use async_trait::async_trait;
 use deadpool::managed::{self, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
 use futures_util::{TryStreamExt, future::join_all};
 pub(crate) use grants::grant_script;
+use namespace::Namespace;
 use render::Rendered;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, error::SqlState};
@@ -19,9 +21,9 @@ use tokio_postgres::{Client, error::SqlState};
 use super::{
     Sql,
     dialect::{Dialect, Synced, Transaction},
-    statement::{Cells, Rows, Statement, Value},
+    statement::{Cells, Rows, Statement, Value, sql},
 };
-use crate::{Error, Result, error::with_causes};
+use crate::{Error, ErrorKind, Result, error::with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -38,14 +40,14 @@ macro_rules! begin {
 }
 
 /// Returns the store, and the URL as it may be shown.
-pub(crate) fn open(url: &str) -> Result<(Sql, String)> {
+pub(crate) fn open(url: &str, schema: Option<&str>) -> Result<(Sql, String)> {
     let address = Address::parse(url)?;
     let (shown, connections) = (address.shown.clone(), address.connections);
     let pool = Pool::builder(address).max_size(connections).build().map_err(Error::invalid)?;
-    Ok((Sql(Arc::new(Postgres(pool))), shown))
+    Ok((Sql(Arc::new(Postgres(pool, Namespace::new(schema)?))), shown))
 }
 
-struct Postgres(Pool<Address>);
+struct Postgres(Pool<Address>, Namespace);
 
 struct Connection {
     client: Client,
@@ -66,7 +68,8 @@ impl managed::Manager for Address {
     async fn create(&self) -> Result<Connection> {
         let patience = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
         let connected = tokio::time::timeout(patience, self.config.connect(self.tls.clone())).await;
-        let (client, connection) = connected.map_err(|_| Error::database("timed out connecting"))?.map_err(explain)?;
+        let (client, connection) =
+            connected.map_err(|_| Error::database("timed out connecting"))?.map_err(|error| explain(&error))?;
         Ok(Connection { client, task: tokio::spawn(connection) })
     }
 
@@ -75,9 +78,9 @@ impl managed::Manager for Address {
     }
 }
 
-fn explain(error: tokio_postgres::Error) -> Error {
+pub(crate) fn explain(error: &tokio_postgres::Error) -> Error {
     // A server error's detail may quote a row, so only its message is kept.
-    let Some(refusal) = error.as_db_error() else { return Error::database(with_causes(&error)) };
+    let Some(refusal) = error.as_db_error() else { return Error::database(with_causes(error)) };
     let hint = match *refusal.code() {
         SqlState::INSUFFICIENT_PRIVILEGE => {
             "; the database's owner can run `outpour migrate`, with `--grant ROLE` to let a role emit \
@@ -85,11 +88,16 @@ fn explain(error: tokio_postgres::Error) -> Error {
         }
         _ => "",
     };
-    Error::database(format!("{}{hint}", refusal.message()))
+    // Classes 22 and 23 blame the values, so trying again won't help.
+    let blames_values = matches!(refusal.code().code().get(..2), Some("22" | "23"));
+    Error::new(
+        if blames_values { ErrorKind::Invalid } else { ErrorKind::Database },
+        format!("{}{hint}", refusal.message()),
+    )
 }
 
 /// A connection in use. Unless it is handed back, as when a call is cancelled, it is closed, and its transaction with it.
-struct Session(Option<Object<Address>>);
+struct Session(Option<Object<Address>>, Namespace);
 
 impl Session {
     fn client(&self) -> &Client {
@@ -101,16 +109,17 @@ impl Session {
     }
 
     async fn execute(&self, script: &str) -> Result<()> {
-        self.client().batch_execute(script).await.map_err(explain)
+        self.client().batch_execute(script).await.map_err(|error| explain(&error))
     }
 
     async fn fetch(&self, Rendered { sql, parameters }: Rendered<'_>, budget: Option<usize>) -> Result<Rows> {
-        let mut stream = pin!(self.client().query_typed_raw(&sql, parameters).await.map_err(explain)?);
+        let sql = self.1.apply(sql);
+        let mut stream = pin!(self.client().query_typed_raw(&sql, parameters).await.map_err(|error| explain(&error))?);
         let mut result = Rows::default();
-        while let Some(row) = stream.try_next().await.map_err(explain)? {
+        while let Some(row) = stream.try_next().await.map_err(|error| explain(&error))? {
             let mut cells = Vec::with_capacity(row.len());
             for index in 0..row.len() {
-                cells.push(row.try_get(index).map_err(explain)?);
+                cells.push(row.try_get(index).map_err(|error| explain(&error))?);
             }
             if let (Some(budget), Some(Value::Int(Some(total)))) = (budget, cells.last()) {
                 result.cut = total.unsigned_abs() >= budget as u64;
@@ -130,7 +139,7 @@ impl Drop for Session {
 impl Postgres {
     async fn session(&self) -> Result<Session> {
         match self.0.get().await {
-            Ok(connection) => Ok(Session(Some(connection))),
+            Ok(connection) => Ok(Session(Some(connection), self.1.clone())),
             Err(PoolError::Backend(error)) => Err(error),
             Err(error) => Err(Error::database(error)),
         }
@@ -164,6 +173,20 @@ impl Dialect for Postgres {
     /// Not `to_regclass`, whose cache may not know yet what another process has just created.
     fn installed_query(&self) -> &'static str {
         "select 1 from pg_catalog.pg_tables where schemaname = 'outpour' and tablename = 'meta'"
+    }
+
+    /// In another encoding, an event or a receiver's answer might be impossible to store, which would stop its lane.
+    async fn prepare(&self) -> Result<()> {
+        let encoding: String =
+            (self as &dyn Dialect).query(sql("select current_setting('server_encoding')")).await?.first().required()?;
+        match encoding.as_str() {
+            "UTF8" | "SQL_ASCII" => Ok(()),
+            _ => Err(Error::new(ErrorKind::Schema, format!("its encoding is {encoding}, and an outbox needs UTF8"))),
+        }
+    }
+
+    fn in_schema(&self, sql: &str) -> String {
+        self.1.apply(sql.into())
     }
 
     async fn read(&self, queries: Vec<Statement>) -> Result<Vec<Rows>> {

@@ -4,9 +4,10 @@
 create table outpour_meta (
   version integer not null,
   needs integer not null, -- the lowest version that a relay must know to work with these tables
-  source text not null
+  source text not null,
+  forgotten_dead integer not null default 0 -- how many dead letters the lanes that are gone ever had
 );
-insert into outpour_meta values (1, 1, printf('urn:uuid:%08x-%04x-4%03x-%04x-%012x', random() & 0xffffffff,
+insert into outpour_meta (version, needs, source) values (1, 1, printf('urn:uuid:%08x-%04x-4%03x-%04x-%012x', random() & 0xffffffff,
   random() & 0xffff, random() & 0xfff, 0x8000 | (random() & 0x3fff), random() & 0xffffffffffff));
 
 -- The log. Rows are appended and never updated.
@@ -46,9 +47,9 @@ begin
     when typeof(new.id) = 'blob' or new.id not like '________-____-____-____-____________'
       or length(replace(new.id, '-', '')) <> 32 or trim(new.id, '0123456789abcdefABCDEF-') <> ''
       then raise(abort, 'outpour: "id" must be a UUID, as text with hyphens')
-    when typeof(new.time) = 'blob' or new.time not like '____-__-__%' or new.time < '0001'
+    when typeof(new.time) = 'blob' or new.time not like '____-__-__%' or new.time < '0001' or new.time >= '9999'
       or date(substr(new.time, 1, 10), '+0 days') <> substr(new.time, 1, 10) or (new.time is not null and julianday(new.time) is null)
-      then raise(abort, 'outpour: "time" must be text such as 2024-05-01T12:00:00Z')
+      then raise(abort, 'outpour: "time" must be text such as 2024-05-01T12:00:00Z, in the years 1 to 9998')
     when new.data is not null and new.data_bytes is not null
       then raise(abort, 'outpour: "data" and "data_bytes" can''t both be set')
     when length(cast(coalesce(new.data, new.data_bytes) as blob)) > 16777216

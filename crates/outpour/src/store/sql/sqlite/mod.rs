@@ -76,7 +76,10 @@ impl Shared {
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::database)?.map_err(Error::database)
+    tokio::task::spawn_blocking(work).await.map_err(Error::database)?.map_err(|error| match error.sqlite_error_code() {
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Error::invalid(error),
+        _ => Error::database(error),
+    })
 }
 
 impl Sqlite {

@@ -13,7 +13,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 
 /// `doing` completes "can't …".
-pub(super) async fn persist<T, F: Future<Output = Result<T>>>(doing: &str, mut call: impl FnMut() -> F) -> T {
+pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(doing: &str, mut call: impl FnMut() -> F) -> T {
     let mut attempts = Attempts::new(doing);
     loop {
         if let Some(answer) = attempts.make(call()).await {
@@ -23,7 +23,7 @@ pub(super) async fn persist<T, F: Future<Output = Result<T>>>(doing: &str, mut c
 }
 
 /// The tries at one call.
-pub(super) struct Attempts<'a> {
+pub(crate) struct Attempts<'a> {
     doing: &'a str,
     patience: Duration,
     pause: Duration,

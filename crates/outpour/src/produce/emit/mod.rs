@@ -1,0 +1,118 @@
+//! Recording in the application's own transaction, with its own driver.
+
+mod adapters;
+mod insert;
+
+use insert::Insert;
+pub(crate) use insert::{Backend, Target};
+use uuid::Uuid;
+
+use crate::{Error, Event, Outbox, Result};
+
+/// A reference to an open transaction, which [`Outbox::emit`] can ride.
+///
+/// | feature | pass |
+/// |---|---|
+/// | `sqlx-postgres`, `sqlx-sqlite` | `&mut tx`, or the `&mut PgConnection` or `&mut SqliteConnection` inside one |
+/// | `tokio-postgres` | `&tx` or `&mut tx` |
+/// | `diesel-async` | the `&mut AsyncPgConnection` that `transaction` hands you |
+/// | `sea-orm` | `&tx` or `&mut tx`, on PostgreSQL or SQLite |
+/// | `rusqlite` | `&tx`, to [`Outbox::emit_blocking`] |
+///
+/// A connection that isn't in a transaction is an error. A pool doesn't compile, since its event would commit on its own:
+#[cfg_attr(feature = "sqlx-postgres", doc = "```compile_fail,E0277")]
+#[cfg_attr(not(feature = "sqlx-postgres"), doc = "```text")]
+/// async fn mistake(outbox: outpour::Outbox, pool: sqlx::PgPool) {
+///     outbox.emit(&pool, outpour::Event::new("ticket.created")).await;
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`emit` needs a reference to an open transaction, and `{Self}` isn't one",
+    note = "begin a transaction and pass `&mut tx`; for an event that belongs to no write, use `publish`",
+    note = "each driver needs its feature: sqlx-postgres, sqlx-sqlite, tokio-postgres, diesel-async or sea-orm"
+)]
+pub trait Transaction: Send {
+    #[doc(hidden)]
+    fn run(self, insert: Insert) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Outbox {
+    /// Records an event in your transaction, and returns its id. It is delivered if you commit, and never if you roll back.
+    ///
+    /// Write the row first, then emit: the row's lock is what puts a key's events in order. The transaction must be on the
+    /// outbox's database. [`Transaction`] lists the drivers.
+    ///
+    #[cfg_attr(feature = "sqlx-postgres", doc = "```")]
+    #[cfg_attr(not(feature = "sqlx-postgres"), doc = "```text")]
+    /// async fn resolve(outbox: &outpour::Outbox, pool: &sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+    ///     let mut tx = pool.begin().await?;
+    ///     sqlx::query("update tickets set status = 'RESOLVED' where id = 101").execute(&mut *tx).await?;
+    ///     outbox.emit(&mut tx, outpour::Event::new("ticket.resolved").key(101)).await?;
+    ///     Ok(tx.commit().await?)
+    /// }
+    /// ```
+    pub async fn emit(&self, transaction: impl Transaction, event: Event) -> Result<Uuid> {
+        let id = event.id;
+        self.emit_all(transaction, [event]).await.map(|_| id)
+    }
+
+    /// [`Outbox::emit`] for many events, in order and in one round trip. If one breaks a limit, none is recorded.
+    pub fn emit_all(
+        &self,
+        transaction: impl Transaction,
+        events: impl IntoIterator<Item = Event>,
+    ) -> impl Future<Output = Result<Vec<Uuid>>> + Send {
+        let prepared = self.prepare(events);
+        async {
+            let (insert, ids) = prepared?;
+            transaction.run(insert).await?;
+            self.expect_a_commit();
+            Ok(ids)
+        }
+    }
+
+    /// [`Outbox::emit`] for `rusqlite`, which needs no runtime. Pass a transaction or a savepoint.
+    ///
+    /// ```
+    /// # fn resolve(outbox: &outpour::Outbox, connection: &mut rusqlite::Connection) -> Result<(), Box<dyn std::error::Error>> {
+    /// let tx = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+    /// tx.execute("update tickets set status = 'RESOLVED' where id = 101", [])?;
+    /// outbox.emit_blocking(&tx, outpour::Event::new("ticket.resolved").key(101))?;
+    /// tx.commit()?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[cfg(feature = "rusqlite")]
+    pub fn emit_blocking(&self, transaction: &rusqlite::Connection, event: Event) -> Result<Uuid> {
+        let id = event.id;
+        self.emit_all_blocking(transaction, [event]).map(|_| id)
+    }
+
+    /// [`Outbox::emit_all`] for `rusqlite`.
+    #[cfg(feature = "rusqlite")]
+    pub fn emit_all_blocking(
+        &self,
+        transaction: &rusqlite::Connection,
+        events: impl IntoIterator<Item = Event>,
+    ) -> Result<Vec<Uuid>> {
+        let (insert, ids) = self.prepare(events)?;
+        adapters::run_on_rusqlite(transaction, insert)?;
+        self.expect_a_commit();
+        Ok(ids)
+    }
+
+    fn prepare(&self, events: impl IntoIterator<Item = Event>) -> Result<(Insert, Vec<Uuid>)> {
+        let target = self
+            .target
+            .as_ref()
+            .ok_or_else(|| Error::invalid("an outbox in memory can't join a transaction; use `publish`"))?;
+        let mut events: Vec<_> = events.into_iter().collect();
+        events.iter_mut().try_for_each(|event| self.admit(event))?;
+        Ok((target.insert(&events)?, events.iter().map(|event| event.id).collect()))
+    }
+
+    /// Nobody tells us of the commit, but a relay in this process now polls quickly for a while.
+    fn expect_a_commit(&self) {
+        self.committed.send_replace(());
+    }
+}

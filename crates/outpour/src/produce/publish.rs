@@ -1,0 +1,210 @@
+//! The durable publish, and the single direct send that it falls back on.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, PoisonError, RwLock},
+};
+
+use futures_util::future::join_all;
+use tokio::{sync::oneshot, time::Instant};
+use uuid::Uuid;
+
+use super::writer::Awaited;
+use crate::{Destination, Error, ErrorKind, Event, Message, Outbox, Outcome, Result, engine::Seq};
+
+pub(super) type Published = Result<Vec<Receipt>, PublishError>;
+
+/// What [`Outbox::publish`] did with an event.
+#[derive(Debug, Clone)]
+#[must_use = "the event may not have been recorded; see `is_recorded`"]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The event's id.
+    pub id: Uuid,
+    /// Why the event couldn't be recorded, if it couldn't. It was then sent once, and won't be tried again.
+    pub record_error: Option<Error>,
+    /// By name, the destinations that this process knows and that want the event. If it was recorded, others get it too.
+    pub destinations: BTreeMap<String, Fate>,
+}
+
+impl Receipt {
+    /// Whether the event is safe in the outbox.
+    pub fn is_recorded(&self) -> bool {
+        self.record_error.is_none()
+    }
+
+    fn reached_anyone(&self) -> bool {
+        self.destinations.values().any(|fate| *fate == Fate::Sent)
+    }
+}
+
+/// What became of a published event at one destination.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It is in the outbox: a relay sends it at once, and retries what is refused.
+    Recorded,
+    /// It couldn't be recorded, but was sent directly and accepted.
+    Sent,
+    /// It couldn't be recorded, and the direct send failed for this reason.
+    Failed(String),
+}
+
+/// Events that were neither recorded nor accepted by anyone. They are yours again.
+#[derive(Clone, thiserror::Error)]
+#[error("{cause}")]
+pub struct PublishError {
+    cause: Error,
+    events: Vec<Event>,
+    receipts: Vec<Receipt>,
+}
+
+impl PublishError {
+    pub(super) fn new(cause: Error, events: Vec<Event>) -> Self {
+        Self { cause, events, receipts: Vec::new() }
+    }
+
+    /// Why they weren't recorded.
+    pub fn kind(&self) -> ErrorKind {
+        self.cause.kind()
+    }
+
+    /// One for each event that was sent directly, in order, whether or not that worked.
+    pub fn receipts(&self) -> &[Receipt] {
+        &self.receipts
+    }
+
+    /// The event; for a [`Deferred`](crate::Deferred), the first. `None` if it couldn't even be made, as from an empty type.
+    pub fn into_event(self) -> Option<Event> {
+        self.events.into_iter().next()
+    }
+
+    /// The events, in order.
+    pub fn into_events(self) -> Vec<Event> {
+        self.events
+    }
+}
+
+/// Without the payloads, since errors get logged.
+impl fmt::Debug for PublishError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ids: Vec<_> = self.events.iter().map(|event| event.id).collect();
+        formatter.debug_struct("PublishError").field("cause", &self.cause).field("events", &ids).finish()
+    }
+}
+
+impl From<PublishError> for Error {
+    fn from(error: PublishError) -> Self {
+        error.cause
+    }
+}
+
+impl Outbox {
+    /// Records an event in a short transaction of its own, and wakes this process's relay to send it at once.
+    ///
+    /// It is for announcements that belong to no single write. Concurrent calls share commits, and use the outbox's own
+    /// connections, not the application's. Once started, it finishes even if the caller is cancelled.
+    ///
+    /// If recording fails, or outlasts [`Options::publish_timeout`](crate::Options::publish_timeout), your work has committed
+    /// all the same, and one attempt beats none. So the event is sent once to each destination that this process has
+    /// [registered](Outbox::register) and that wants it, out of its key's order and with no retry. The [`Receipt`] says so.
+    /// A commit that timed out may still land, and then the event arrives twice, with the same id.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> outpour::Result<()> {
+    /// # let outbox = outpour::Outbox::in_memory();
+    /// let receipt = outbox.publish(outpour::Event::new("import.finished")).await?;
+    /// assert!(receipt.is_recorded());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn publish(&self, event: Event) -> Result<Receipt, PublishError> {
+        self.publish_all(vec![event]).await.map(|mut receipts| receipts.remove(0))
+    }
+
+    /// All or none, in order.
+    pub(super) async fn publish_all(&self, mut events: Vec<Event>) -> Published {
+        if let Err(error) = events.iter_mut().try_for_each(|event| self.admit(event)) {
+            return Err(PublishError::new(error, events));
+        }
+        self.writer.start();
+        let (reply, published) = oneshot::channel();
+        let job = Awaited { events, deadline: Instant::now() + self.writer.timeout, reply };
+        self.writer.awaited.send(job).map_err(|unsent| PublishError::new(Error::closed(), unsent.0.events))?;
+        published.await.unwrap_or_else(|_| Err(PublishError::new(Error::closed(), Vec::new())))
+    }
+}
+
+/// The destinations that this process knows, each with its outbox's source.
+pub(crate) struct Fallback {
+    enabled: bool,
+    known: RwLock<BTreeMap<String, Known>>,
+}
+
+type Known = (Arc<Destination>, Arc<str>);
+
+impl Fallback {
+    pub fn new(enabled: bool) -> Self {
+        Self { enabled, known: RwLock::default() }
+    }
+
+    pub fn learn(&self, destination: &Destination, source: &str) {
+        let known = (Arc::new(destination.clone()), source.into());
+        self.known.write().unwrap_or_else(PoisonError::into_inner).insert(destination.name.clone(), known);
+    }
+
+    fn wanting(&self, event: &Event) -> Vec<Known> {
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
+        known.values().filter(|(destination, _)| destination.filter.wants_event(event)).cloned().collect()
+    }
+
+    /// Answers a job whose recording is over.
+    pub(super) fn conclude(self: &Arc<Self>, Awaited { events, reply, .. }: Awaited, recorded: Result<()>) {
+        // If the caller has gone, only the log can say that events are lost.
+        let answer = move |published| {
+            if let Err(Err(PublishError { cause, events, .. })) = reply.send(published) {
+                tracing::error!(count = events.len(), "events were lost after their caller was cancelled: {cause}");
+            }
+        };
+        match recorded {
+            Ok(()) => answer(Ok(events.iter().map(|event| self.recorded(event)).collect())),
+            Err(cause) if self.enabled && cause.kind() != ErrorKind::Invalid => {
+                let this = self.clone();
+                tokio::spawn(async move { answer(this.send_directly(events, cause).await) });
+            }
+            Err(cause) => answer(Err(PublishError::new(cause, events))),
+        }
+    }
+
+    fn recorded(&self, event: &Event) -> Receipt {
+        let destinations =
+            self.wanting(event).into_iter().map(|(destination, _)| (destination.name.clone(), Fate::Recorded));
+        Receipt { id: event.id, record_error: None, destinations: destinations.collect() }
+    }
+
+    async fn send_directly(&self, events: Vec<Event>, cause: Error) -> Published {
+        let mut error = PublishError::new(cause, Vec::new());
+        for event in events.into_iter().map(Arc::new) {
+            let send = async |(destination, source): Known| {
+                let message = Message { event: event.clone(), source, epoch: 0, seq: Seq::UNRECORDED, replay: 0 };
+                let fate = match destination.send(&[message]).await.pop() {
+                    Some(Outcome::Retry(reason) | Outcome::Reject(reason) | Outcome::Status { reason, .. }) => {
+                        Fate::Failed(reason)
+                    }
+                    Some(Outcome::Delivered) | None => Fate::Sent,
+                };
+                (destination.name.clone(), fate)
+            };
+            let destinations = join_all(self.wanting(&event).into_iter().map(send)).await.into_iter().collect();
+            let receipt = Receipt { id: event.id, record_error: Some(error.cause.clone()), destinations };
+            tracing::warn!(id = %event.id, outcomes = ?receipt.destinations, "couldn't record an event, and sent it directly: {}", error.cause);
+            if !receipt.reached_anyone() {
+                error.events.push(Arc::unwrap_or_clone(event));
+            }
+            error.receipts.push(receipt);
+        }
+        if error.events.is_empty() { Ok(error.receipts) } else { Err(error) }
+    }
+}
