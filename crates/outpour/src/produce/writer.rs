@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot, watch},
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use super::{
@@ -28,6 +28,7 @@ use crate::{
 
 const GROUP_EVENTS: usize = 5000;
 const GROUP_BYTES: usize = 4 << 20;
+const LOOKS_BEFORE_PARKING: usize = 250;
 
 /// From `publish` or `deferred`. Once sent to the worker it is seen through, whatever becomes of the caller.
 pub(super) struct Awaited {
@@ -160,6 +161,10 @@ impl Shared {
             if let Background::Event(event, _) = job { std::slice::from_ref(event) } else { &[] }
         }
         loop {
+            // Waking a parked thread would cost a caller some microseconds, so while events flow the worker looks by itself.
+            for _ in (0..LOOKS_BEFORE_PARKING).take_while(|_| queue.is_empty()) {
+                sleep(Duration::from_millis(1)).await;
+            }
             let group = next_group(&mut queue, GROUP_EVENTS, events).await;
             if group.is_empty() {
                 return;
