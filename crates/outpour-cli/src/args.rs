@@ -57,11 +57,14 @@ pub enum Command {
     Dead(Dead),
     /// Drop a destination's cursor, parked events and dead letters, so that it stops holding back retention
     Forget(Forget),
+    /// Look after what consumers remember of the events that they have handled
+    #[command(subcommand)]
+    Inbox(Inbox),
 }
 
 #[derive(clap::Args)]
 pub struct Delivery {
-    /// Deliver to this alone: an http(s) URL, stdout, or the name of a destination in the config
+    /// Deliver to this alone: a webhook's or broker's URL, stdout, or the name of a destination in the config
     #[arg(long, value_name = "URL")]
     pub to: Option<String>,
     /// The name under which the outbox remembers --to [default: its host and a hash of the URL]
@@ -116,7 +119,7 @@ pub struct Migrate {
     /// The version that the tables are at
     #[arg(long, requires = "print", default_value_t = 0, value_name = "N")]
     pub from: usize,
-    /// Let a PostgreSQL role emit events, and nothing more
+    /// Let a PostgreSQL role emit events and use the inbox, and nothing more
     #[arg(long, value_name = "ROLE")]
     pub grant: Vec<String>,
     /// Let a PostgreSQL role run the relay and the commands, but not change the schema
@@ -205,6 +208,26 @@ pub struct Forget {
     pub name: String,
     #[command(flatten)]
     pub consent: Consent,
+}
+
+#[derive(Subcommand)]
+pub enum Inbox {
+    /// Make a consumer forget what it has handled since some time, so that a replay takes effect
+    Reset {
+        /// The name that it gives to first_time and is_newer
+        consumer: String,
+        /// 2024-05-01T12:00:00Z, or 2h for two hours ago
+        #[arg(long, value_parser = time, value_name = "TIME")]
+        since: Timestamp,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Set how long entries are kept; 30 days at first
+    Retention {
+        /// Such as 90d
+        #[arg(value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {

@@ -82,7 +82,11 @@ impl Setup {
             };
         }
         let target = Target::parse(to).map_err(|failure| failure.at("--to"))?;
-        let name = delivery.name.clone().unwrap_or_else(|| target.default_name().into());
+        let name = match (&delivery.name, &target) {
+            (Some(name), _) => name.clone(),
+            (None, Target::Stdout) => "stdout".into(),
+            (None, _) => outpour::sink::default_name(to.trim())?,
+        };
         // Its secret, headers and filter would be left out, while its events were used up.
         if self.config.destinations.iter().any(|destination| destination.name() == name) {
             return Err(Failure::invalid(format!(

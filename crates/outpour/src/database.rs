@@ -3,8 +3,10 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
+use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
@@ -38,7 +40,7 @@ pub struct Database {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
-    /// To record events, and not to read or change any.
+    /// To record events and use the inbox, and not to read or change any event.
     Emit,
     /// To run a relay and every command, but not to change the schema.
     Relay,
@@ -114,13 +116,13 @@ impl Database {
         self.file.as_deref()
     }
 
-    pub(crate) async fn open(&self) -> Result<(Sql, Target)> {
+    pub(crate) async fn open(&self) -> Result<Target> {
         if self.file().is_some_and(|file| !file.exists()) {
             return Err(self.named(Error::database("there is no such file; `outpour migrate` creates it")));
         }
         self.store.open().await.map_err(|error| self.named(error))?;
         let backend = if self.file.is_some() { Backend::Sqlite } else { Backend::Postgres };
-        Ok((self.store.clone(), Target::new(backend, |sql| self.store.in_schema(sql))))
+        Ok(Target { backend, store: self.store.clone() })
     }
 
     /// Creates or upgrades the tables. Any number of processes may do so at once.
@@ -147,6 +149,24 @@ impl Database {
         }
         let _ = access;
         Err(Error::invalid(format!("can't grant anything to {role:?}: SQLite has no roles")))
+    }
+
+    /// How many entries [`Database::reset_inbox`] would take.
+    pub async fn count_inbox(&self, consumer: &str, since: Timestamp) -> Result<u64> {
+        self.store.count_inbox(consumer, since.into()).await.map_err(|error| self.named(error))
+    }
+
+    /// Makes a consumer forget what it has handled since then, so that a replay takes effect. Returns how many entries that was.
+    pub async fn reset_inbox(&self, consumer: &str, since: Timestamp) -> Result<u64> {
+        self.store.reset_inbox(consumer, since.into()).await.map_err(|error| self.named(error))
+    }
+
+    /// How long inboxes remember an event; 30 days at first. It should be longer than an event can be retried or replayed.
+    pub async fn set_inbox_retention(&self, retention: Duration) -> Result<()> {
+        if retention.is_zero() {
+            return Err(Error::invalid("the inbox's retention must be more than zero"));
+        }
+        self.store.set_inbox_retention(retention).await.map_err(|error| self.named(error))
     }
 
     fn named(&self, error: Error) -> Error {

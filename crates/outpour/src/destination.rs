@@ -67,7 +67,7 @@ impl Destination {
         self
     }
 
-    /// The most calls in flight; 64 for most sinks.
+    /// The most events in flight: by default 64, and 1,024 for a broker.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
     }

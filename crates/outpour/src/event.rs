@@ -209,7 +209,7 @@ fn text_within(field: &str, text: &str, limit: usize) -> Result<()> {
     within(field, text.len(), limit)
 }
 
-fn label(field: &str, text: &str) -> Result<()> {
+pub(crate) fn label(field: &str, text: &str) -> Result<()> {
     if text.is_empty() || has_control(text) {
         return Err(broken(field, "must not be empty or have control characters"));
     }

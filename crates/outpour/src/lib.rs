@@ -37,13 +37,14 @@
 //! | feature | gives |
 //! |---|---|
 //! | `postgres` (default), `sqlite` | an outbox in that database |
-//! | `http` (default), `stdout` | that sink |
+//! | `http` (default), `stdout`, `amqp`, `kafka`, `nats`, `redis` | that sink |
 //! | `sqlx-postgres`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
 
 #![warn(missing_docs)]
 
 pub mod admin;
 mod clock;
+pub mod consume;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod database;
 mod dead_letter;

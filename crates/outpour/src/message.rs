@@ -8,10 +8,16 @@ use crate::{Event, engine::Seq};
 #[derive(Debug, Clone)]
 pub struct Message {
     pub(crate) event: Arc<Event>,
-    pub(crate) source: Arc<str>,
+    pub(crate) route: Arc<Route>,
     pub(crate) epoch: i64,
     pub(crate) seq: Seq,
     pub(crate) replay: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub source: String,
+    pub destination: String,
 }
 
 impl Message {
@@ -22,7 +28,12 @@ impl Message {
 
     /// A URI that names the outbox which the event came from.
     pub fn source(&self) -> &str {
-        &self.source
+        &self.route.source
+    }
+
+    /// The name of the destination that it is going to.
+    pub fn destination(&self) -> &str {
+        &self.route.destination
     }
 
     /// Text that sorts in the order of the key's events, even after the database has gone back in time.
@@ -45,6 +56,8 @@ pub enum Outcome {
     Delivered,
     /// It may work later: a network error, say.
     Retry(String),
+    /// The destination is up, but has no place for this event yet. It is retried, and doesn't count towards an outage.
+    NotYet(String),
     /// It can never work, so the event becomes a dead letter at once.
     Reject(String),
     /// The receiver answered with an HTTP status other than 2xx, and the [`Retry`](crate::Retry) policy decides.

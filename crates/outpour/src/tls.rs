@@ -53,6 +53,29 @@ pub(crate) fn client(trust: Trust, ca_file: Option<&Path>) -> Result<ClientConfi
     Ok(builder.with_no_client_auth())
 }
 
+/// The settings of a sink that uses TLS, which always checks issuer and name.
+#[cfg(any(feature = "http", feature = "amqp", feature = "nats", feature = "redis"))]
+#[derive(Clone)]
+pub(crate) struct Tls(pub Arc<ClientConfig>);
+
+#[cfg(any(feature = "http", feature = "amqp", feature = "nats", feature = "redis"))]
+impl Tls {
+    pub fn for_url(is_secure: bool) -> Result<Option<Self>> {
+        is_secure.then(|| Ok(Self(client(Trust::IssuerAndName, None)?.into()))).transpose()
+    }
+
+    pub fn trusting(current: Option<&Self>, ca_file: &Path) -> Result<Option<Self>> {
+        current.ok_or_else(needless_ca_file)?;
+        Ok(Some(Self(client(Trust::IssuerAndName, Some(ca_file))?.into())))
+    }
+}
+
+/// Whoever sets one believes that the connection is encrypted.
+#[cfg(feature = "remote")]
+pub(crate) fn needless_ca_file() -> Error {
+    Error::invalid("a CA file needs a URL that uses TLS: https://, amqps://, kafkas://, tls:// or rediss://")
+}
+
 fn read_roots(path: &Path) -> Result<Arc<RootCertStore>> {
     let unusable =
         |why: &dyn std::fmt::Display| Error::invalid(format!("can't use the CA file {}: {why}", path.display()));

@@ -1,5 +1,6 @@
 //! What Outpour's tests and benchmarks share. None of it uses Outpour's own code.
 
+mod broker;
 mod checker;
 mod postgres;
 mod proxy;
@@ -7,6 +8,7 @@ mod receiver;
 
 use std::{path::PathBuf, time::Duration};
 
+pub use broker::Broker;
 pub use checker::Checker;
 pub use postgres::Postgres;
 pub use proxy::Proxy;

@@ -3,6 +3,7 @@
 mod dead;
 mod deliver;
 mod forget;
+mod inbox;
 mod migrate;
 mod publish;
 mod run;
@@ -15,6 +16,7 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Publish(args) => publish::publish(&setup, args).await,
         Command::Run(args) => run::run(&setup, &args).await,
         Command::Migrate(args) => migrate::migrate(&setup, &args).await,
+        Command::Inbox(args) => inbox::inbox(&setup, args).await,
         Command::Status => status::status(&setup).await,
         Command::Dead(args) => dead::dead(&setup, args).await,
         Command::Forget(args) => forget::forget(&setup, &args).await,

@@ -1,54 +1,23 @@
-//! A `[destinations.NAME]` section, and the URL that it shares with `--to`.
+//! A `[destinations.NAME]` section: the settings that every kind of destination has.
 
-use outpour::{
-    Destination, Retry, Start,
-    sink::{Http, Stdout},
-};
+use outpour::{Destination, Retry, Start, sink::Stdout};
 
-use super::setting::{Setting, Table};
+use super::{setting::Setting, target::Target};
 use crate::Failure;
 
-const SETTINGS: &[&str] =
-    &["url", "types", "tenants", "secret", "headers", "ca_file", "concurrency", "timeout", "retry", "start"];
-const HTTP_ONLY: [&str; 3] = ["secret", "headers", "ca_file"];
-
-pub enum Target {
-    Stdout,
-    Http(Box<Http>),
-}
-
-impl Target {
-    pub fn parse(url: &str) -> Result<Self, Failure> {
-        match url.trim() {
-            "stdout" => Ok(Self::Stdout),
-            url if url.to_lowercase().starts_with("http") => Ok(Self::Http(Http::new(url)?.into())),
-            _ => Err(Failure::invalid("a destination must be stdout, or a URL that starts with http:// or https://")),
-        }
-    }
-
-    pub fn default_name(&self) -> &str {
-        match self {
-            Self::Stdout => "stdout",
-            Self::Http(http) => http.default_name(),
-        }
-    }
-
-    pub fn into_destination(self, name: &str, stdout: &Stdout) -> Destination {
-        match self {
-            Self::Stdout => Destination::new(name, stdout.clone()),
-            Self::Http(http) => Destination::new(name, *http),
-        }
-    }
-}
+const SETTINGS: &[&str] = &["url", "types", "tenants", "concurrency", "timeout", "retry", "start"];
 
 pub(super) fn read(section: &Setting, stdout: &Stdout) -> Result<Destination, Failure> {
-    let table = section.table(SETTINGS)?;
-    let url = table.get("url").ok_or_else(|| section.problem("needs a url"))?;
-    let target = match (url.check(Target::parse(&url.text()?))?, HTTP_ONLY.iter().find_map(|key| table.get(key))) {
-        (Target::Http(http), _) => Target::Http(read_http(*http, &table)?.into()),
-        (_, Some(misplaced)) => return Err(misplaced.problem("is only for http:// and https:// destinations")),
-        (other, None) => other,
+    let url = section.entries()?.into_iter().find(|setting| setting.key() == "url");
+    let target = url.map(|url| url.check(Target::parse(&url.text()?))).transpose()?;
+    let table = section.table(&[SETTINGS, target.as_ref().map_or(&[], Target::settings)].concat());
+    // A misspelt `url` is better named as such than as missing.
+    let (table, target) = match (table, target) {
+        (Err(unknown), None) if unknown.message.ends_with("\"url\"?") => return Err(unknown),
+        (_, None) => return Err(section.problem("needs a url")),
+        (table, Some(target)) => (table?, target),
     };
+    let target = target.configure(&table)?;
 
     // Checked after each setting, so that an error has the right line.
     let valid =
@@ -64,20 +33,6 @@ pub(super) fn read(section: &Setting, stdout: &Stdout) -> Result<Destination, Fa
         "now" => Ok(it.start(Start::Now)),
         _ => Err(start.problem("must be \"oldest\" or \"now\"")),
     })
-}
-
-fn read_http(mut http: Http, table: &Table) -> Result<Http, Failure> {
-    http = table.apply(http, "secret", |http, secret| match &secret.list(Setting::text)?[..] {
-        [] => Err(secret.problem("is an empty list; leave it out to send unsigned requests")),
-        secrets => secret.check(secrets.iter().try_fold(http, |http, secret| http.secret(secret.trim()))),
-    })?;
-    http = table.apply(http, "headers", |http, headers| {
-        headers
-            .entries()?
-            .iter()
-            .try_fold(http, |http, header| headers.check(http.header(header.key(), &header.text()?)))
-    })?;
-    table.apply(http, "ca_file", |http, file| file.check(http.ca_file(file.file()?)))
 }
 
 fn read_retry(setting: &Setting) -> Result<Retry, Failure> {

@@ -3,12 +3,13 @@
 mod destination;
 mod expand;
 mod setting;
+mod target;
 
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
-pub use destination::Target;
 use outpour::{Database, Destination, sink::Stdout};
 use setting::{Setting, Source};
+pub use target::Target;
 
 use crate::{Failure, input};
 

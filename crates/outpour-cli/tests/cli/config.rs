@@ -59,7 +59,7 @@ async fn a_mistake_on_the_command_line_shows_no_password() {
         ("migrate --database 'host=127.0.0.1 password=SECRET'", 2, "must be a postgres:// URL"),
         ("run postgres://me:SECRET@127.0.0.1:1/app", 2, "unexpected argument"),
         ("publish http://me:SECRET@127.0.0.1:1/", 2, "No such file"),
-        ("run --to amqp://me:SECRET@127.0.0.1:1/", 2, "--to: a destination must be"),
+        ("run --to ftp://me:SECRET@127.0.0.1:1/", 2, "--to: a destination must be"),
         ("run --to http://me:SECRET@127.0.0.1:99999/", 2, "--to: not a valid"),
         ("run --to stdout --listen 127.0.0.1:1", 2, "off"),
         ("run", 2, "nowhere to deliver to"),

@@ -1,5 +1,6 @@
 //! The `outpour` binary, used as people use it, on real databases and receivers.
 
+mod brokers;
 mod config;
 mod dead_letters;
 mod delivery;

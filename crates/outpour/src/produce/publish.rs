@@ -11,7 +11,7 @@ use tokio::{sync::oneshot, time::Instant};
 use uuid::Uuid;
 
 use super::writer::Awaited;
-use crate::{Destination, Error, ErrorKind, Event, Message, Outbox, Outcome, Result, engine::Seq};
+use crate::{Destination, Error, ErrorKind, Event, Message, Outbox, Outcome, Result, engine::Seq, message::Route};
 
 pub(super) type Published = Result<Vec<Receipt>, PublishError>;
 
@@ -137,13 +137,13 @@ impl Outbox {
     }
 }
 
-/// The destinations that this process knows, each with its outbox's source.
+/// The destinations that this process knows.
 pub(crate) struct Fallback {
     enabled: bool,
     known: RwLock<BTreeMap<String, Known>>,
 }
 
-type Known = (Arc<Destination>, Arc<str>);
+type Known = (Arc<Destination>, Arc<Route>);
 
 impl Fallback {
     pub fn new(enabled: bool) -> Self {
@@ -151,7 +151,10 @@ impl Fallback {
     }
 
     pub fn learn(&self, destination: &Destination, source: &str) {
-        let known = (Arc::new(destination.clone()), source.into());
+        let known = (
+            Arc::new(destination.clone()),
+            Route { source: source.into(), destination: destination.name.clone() }.into(),
+        );
         self.known.write().unwrap_or_else(PoisonError::into_inner).insert(destination.name.clone(), known);
     }
 
@@ -187,12 +190,15 @@ impl Fallback {
     async fn send_directly(&self, events: Vec<Event>, cause: Error) -> Published {
         let mut error = PublishError::new(cause, Vec::new());
         for event in events.into_iter().map(Arc::new) {
-            let send = async |(destination, source): Known| {
-                let message = Message { event: event.clone(), source, epoch: 0, seq: Seq::UNRECORDED, replay: 0 };
+            let send = async |(destination, route): Known| {
+                let message = Message { event: event.clone(), route, epoch: 0, seq: Seq::UNRECORDED, replay: 0 };
                 let fate = match destination.send(&[message]).await.pop() {
-                    Some(Outcome::Retry(reason) | Outcome::Reject(reason) | Outcome::Status { reason, .. }) => {
-                        Fate::Failed(reason)
-                    }
+                    Some(
+                        Outcome::Retry(reason)
+                        | Outcome::NotYet(reason)
+                        | Outcome::Reject(reason)
+                        | Outcome::Status { reason, .. },
+                    ) => Fate::Failed(reason),
                     Some(Outcome::Delivered) | None => Fate::Sent,
                 };
                 (destination.name.clone(), fate)

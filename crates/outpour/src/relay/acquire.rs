@@ -12,6 +12,7 @@ use crate::{
     Destination, Outbox, Result, Retry,
     clock::Clock,
     engine::{KeyHash, KeyQuery, Lane, Mark, ParkedKeys, Seq, Settings},
+    message::Route,
     persist::persist,
     store::{Claim, Lease, Reader, Store, Token},
 };
@@ -53,9 +54,10 @@ impl Post {
         let Claim { lease, revision, mut cursor, sound_mark, report, last_position } = claim;
         let parked_keys = self.parked_keys(&lease).await?;
         let source = persist("read the outbox's source", || self.store().source()).await;
+        let route = Route { source, destination: self.destination.name.clone() };
         let clock = Clock::starting_at(persist("read the time", || self.store().now()).await);
         let mut lane =
-            Lane::new(self.settings(), source.into(), cursor.clone(), report, parked_keys, last_position, self.seed);
+            Lane::new(self.settings(), route.into(), cursor.clone(), report, parked_keys, last_position, self.seed);
 
         let mut rewound = sound_mark != cursor.mark;
         if let Some(mark) = last_mark {

@@ -59,15 +59,12 @@ where
     Handling: Future<Output = Result<(), HandlerError>> + Send + 'static,
 {
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
-        let mut outcomes = Vec::with_capacity(batch.len());
-        for message in batch {
-            // Spawned, so that handlers use every core and a busy one can't hold up the lane.
-            outcomes.push(match AbortOnDropHandle::new(tokio::spawn((self.0)(message.clone()))).await {
-                Ok(Ok(())) => Outcome::Delivered,
-                Ok(Err(HandlerError(outcome))) => outcome,
-                Err(_) => Outcome::Retry("the handler panicked".into()),
-            });
-        }
-        outcomes
+        // Spawned, so that handlers use every core and a busy one can't hold up the lane.
+        let handle =
+            async |message: &Message| match AbortOnDropHandle::new(tokio::spawn((self.0)(message.clone()))).await {
+                Ok(result) => result.map_err(|HandlerError(outcome)| outcome),
+                Err(_) => Err(Outcome::Retry("the handler panicked".into())),
+            };
+        super::each(batch, &handle).await
     }
 }

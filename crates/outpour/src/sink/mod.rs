@@ -1,10 +1,20 @@
 //! The ways out: the [`Sink`] trait, and the sinks that come with Outpour.
 
+#[cfg(feature = "amqp")]
+mod amqp;
 #[cfg(test)]
 mod conformance;
 mod handler;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "remote")]
+mod remote;
 #[cfg(feature = "stdout")]
 mod stdout;
 
@@ -12,9 +22,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+#[cfg(feature = "amqp")]
+pub use self::amqp::{Amqp, Unroutable};
 pub use self::handler::HandlerError;
 #[cfg(feature = "http")]
 pub use self::http::Http;
+#[cfg(feature = "http")]
+pub(crate) use self::http::is_reserved_header;
+#[cfg(feature = "kafka")]
+pub use self::kafka::Kafka;
+#[cfg(feature = "nats")]
+pub use self::nats::Nats;
+#[cfg(feature = "redis")]
+pub use self::redis::Redis;
+#[cfg(feature = "remote")]
+pub use self::remote::default_name;
 #[cfg(feature = "stdout")]
 pub use self::stdout::Stdout;
 use crate::{Message, Outcome};
@@ -51,6 +73,18 @@ pub trait Sink: Send + Sync + 'static {
     }
 }
 
+/// For a sink that sends one message at a time.
+async fn each<'a, F>(batch: &'a [Message], send: impl Fn(&'a Message) -> F) -> Vec<Outcome>
+where
+    F: Future<Output = Result<(), Outcome>>,
+{
+    let mut outcomes = Vec::with_capacity(batch.len());
+    for message in batch {
+        outcomes.push(send(message).await.err().unwrap_or(Outcome::Delivered));
+    }
+    outcomes
+}
+
 /// How a sink likes to be called.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
@@ -61,7 +95,7 @@ pub struct Manner {
     pub concurrency: usize,
     /// The default for [`Destination::timeout`](crate::Destination::timeout).
     pub timeout: Duration,
-    /// Send the oldest event that can go, rather than letting keys take turns.
+    /// Make one call at a time, with the oldest events that can go, rather than letting keys take turns.
     pub in_log_order: bool,
 }
 

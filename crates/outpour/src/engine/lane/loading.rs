@@ -260,7 +260,7 @@ impl Lane {
 
     fn item(&self, Stored { row, epoch, seq, replay, event }: Stored, home: Home) -> Item {
         let weight = weight(&event);
-        let message = Message { event: event.into(), source: self.source.clone(), epoch, seq, replay };
+        let message = Message { event: event.into(), route: self.route.clone(), epoch, seq, replay };
         Item { message, weight, home, failure: row.failure.map(Box::new) }
     }
 }

@@ -19,13 +19,13 @@ use super::{
     lookahead::Lookahead,
     weight,
 };
-use crate::Message;
+use crate::{Message, message::Route};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub filter: Filter,
     pub retry: Retry,
-    /// The most calls in flight.
+    /// The most events in flight.
     pub concurrency: usize,
     /// The most events in one call.
     pub batch: usize,
@@ -58,7 +58,7 @@ impl Held {
 
 pub(crate) struct Lane {
     settings: Settings,
-    source: Arc<str>,
+    route: Arc<Route>,
     random: fastrand::Rng,
     keys: Keys,
     held: Held,
@@ -77,7 +77,7 @@ impl Lane {
     /// Takes up where the stored lane stands.
     pub fn new(
         settings: Settings,
-        source: Arc<str>,
+        route: Arc<Route>,
         cursor: Cursor,
         report: Report,
         parked_keys: ParkedKeys,
@@ -85,7 +85,7 @@ impl Lane {
         seed: u64,
     ) -> Self {
         Self {
-            source,
+            route,
             random: fastrand::Rng::with_seed(seed),
             keys: Keys::new(settings.in_log_order),
             held: Held::default(),
@@ -139,7 +139,7 @@ impl Lane {
             }
             let (key, weight) = (KeyHash::of(&event), weight(&event));
             let message =
-                Message { event: event.into(), source: self.source.clone(), epoch: self.report.epoch, seq, replay: 0 };
+                Message { event: event.into(), route: self.route.clone(), epoch: self.report.epoch, seq, replay: 0 };
             self.lookahead.admitted(key, seq);
             self.enqueue(key, Item { message, weight, home: Home::Log, failure: None }, now);
         }

@@ -23,7 +23,8 @@ pub(crate) struct Call {
 
 #[derive(Default)]
 pub(super) struct Slots {
-    calls: usize,
+    /// Events in flight, and the retries among them.
+    events: usize,
     retries: usize,
     /// Flips with every call, for choices that should take turns.
     odd: bool,
@@ -37,14 +38,15 @@ impl Lane {
         if self.health.tick(now, is_busy) {
             self.save_soon(now);
         }
-        let has_slot = self.slots.calls < self.settings.concurrency && !self.is_behind_with_deaths();
+        let has_slot = self.slots.events < if self.settings.in_log_order { 1 } else { self.settings.concurrency }
+            && !self.is_behind_with_deaths();
         let call = match has_slot {
             true if self.is_down() => self.probe(now),
             true => self.ordinary_call(now),
             false => None,
         };
         if let Some(call) = &call {
-            self.slots.calls += 1;
+            self.slots.events += call.messages.len();
             self.slots.retries += usize::from(call.is_retry);
             self.slots.odd = !self.slots.odd;
         } else {
@@ -70,7 +72,7 @@ impl Lane {
         let (_, key) = self.keys.untried.pop_first()?;
         let mut call = self.call_for(key, now)?;
         let (mut last, mut before) = (key, i64::MAX);
-        while call.messages.len() < self.settings.batch {
+        while call.messages.len() < self.settings.batch.min(slots - self.slots.events) {
             if self.settings.in_log_order {
                 // The batch ends where one of its keys comes up again.
                 before = before.min(self.keys.get(last).second().map_or(i64::MAX, |item| item.message.seq.0));
@@ -105,7 +107,7 @@ impl Lane {
             self.bring_a_retry_forward(now);
         }
         let key = untried.map(|(_, key)| key).or_else(|| self.keys.retries.pop_front())?;
-        self.health.probed(now, self.slots.calls > self.settings.concurrency / 8);
+        self.health.probed(now, self.slots.events > self.settings.concurrency / 8);
         self.call_for(key, now)
     }
 
@@ -131,23 +133,30 @@ impl Lane {
 
     /// Takes the answers to a call, one for each of its messages.
     pub fn finish(&mut self, call: Call, outcomes: Vec<Outcome>, now: Moment) {
-        self.slots.calls -= 1;
+        self.slots.events -= call.messages.len();
         self.slots.retries -= usize::from(call.is_retry);
         for (message, outcome) in call.messages.iter().zip(outcomes) {
             let key = KeyHash::of(&message.event);
             self.held.rows_in_flight -= self.keys.get(key).parked.front().map_or(0, |item| item.weight);
-            let (reason, retry_after) = match outcome {
+            // The last says whether the receiver is in trouble, rather than the event.
+            let (reason, retry_after, is_trouble) = match outcome {
                 Outcome::Delivered => {
                     self.delivered(key, call.started, now);
                     continue;
                 }
-                Outcome::Retry(reason) => (reason, Some(Duration::ZERO)),
-                Outcome::Reject(reason) => (reason, None),
-                Outcome::Status { code, reason, retry_after } => {
-                    (reason, self.settings.retry.retries_status(code).then(|| retry_after.unwrap_or_default()))
+                Outcome::Retry(reason) => (reason, Some(Duration::ZERO), true),
+                Outcome::NotYet(reason) => (reason, Some(Duration::ZERO), false),
+                Outcome::Status { code, reason, retry_after } if self.settings.retry.retries_status(code) => {
+                    (reason, Some(retry_after.unwrap_or_default()), true)
                 }
+                Outcome::Reject(reason) | Outcome::Status { reason, .. } => (reason, None, false),
             };
-            self.failed(key, &reason, retry_after, call.started, now);
+            let first_failed = self.failed(key, &reason, retry_after, call.started, now);
+            if is_trouble {
+                self.health.failed(first_failed, call.started, now);
+            } else {
+                self.answered(now);
+            }
         }
         self.save_soon(now);
     }
@@ -163,7 +172,7 @@ impl Lane {
         self.answered(now);
     }
 
-    /// The receiver has taken or rejected an event, so it is there.
+    /// The receiver has answered for the event itself, so it is there.
     fn answered(&mut self, now: Moment) {
         if let Some(since) = self.health.answered(now) {
             self.rows.end_outage(since);
@@ -174,11 +183,18 @@ impl Lane {
         }
     }
 
-    /// `retry_after` is `None` for a failure that is final.
-    fn failed(&mut self, key: KeyHash, reason: &str, retry_after: Option<Duration>, started: Moment, now: Moment) {
+    /// `retry_after` is `None` for a failure that is final. Returns when the event first failed.
+    fn failed(
+        &mut self,
+        key: KeyHash,
+        reason: &str,
+        retry_after: Option<Duration>,
+        started: Moment,
+        now: Moment,
+    ) -> Moment {
         let queue = self.keys.get(key);
         let due = queue.wait.map_or(started, |wait| wait.due);
-        let Some(item) = queue.sent().front_mut() else { return };
+        let Some(item) = queue.sent().front_mut() else { return now };
         let failure = item.failure.get_or_insert_with(|| {
             Box::new(Failure {
                 attempts: 0,
@@ -198,9 +214,7 @@ impl Lane {
         failure.last_at = now;
         failure.reason = reason.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
         self.report.last_error = Some(failure.reason.clone());
-        if retry_after.is_some() {
-            self.health.failed(failure.first_at, started, now);
-        }
+        let first_failed = failure.first_at;
 
         match retry_after.filter(|_| !self.settings.retry.gives_up(failure, others_succeed)) {
             Some(retry_after) => {
@@ -210,13 +224,9 @@ impl Lane {
                 self.keys.schedule(key, now);
                 self.touch(key, now);
             }
-            None => {
-                self.died(key, now);
-                if retry_after.is_none() {
-                    self.answered(now);
-                }
-            }
+            None => self.died(key, now),
         }
+        first_failed
     }
 
     fn died(&mut self, key: KeyHash, now: Moment) {

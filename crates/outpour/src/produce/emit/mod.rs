@@ -1,10 +1,12 @@
 //! Recording in the application's own transaction, with its own driver.
 
 mod adapters;
+mod bound;
 mod insert;
 
-use insert::Insert;
-pub(crate) use insert::{Backend, Target};
+#[cfg(feature = "rusqlite")]
+pub(crate) use adapters::run_on_rusqlite;
+pub(crate) use bound::{Backend, Bound, Sql, Target};
 use uuid::Uuid;
 
 use crate::{Error, Event, Outbox, Result};
@@ -33,7 +35,7 @@ use crate::{Error, Event, Outbox, Result};
 )]
 pub trait Transaction: Send {
     #[doc(hidden)]
-    fn run(self, insert: Insert) -> impl Future<Output = Result<()>> + Send;
+    fn run(self, bound: Bound) -> impl Future<Output = Result<u64>> + Send;
 }
 
 impl Outbox {
@@ -96,19 +98,19 @@ impl Outbox {
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<Uuid>> {
         let (insert, ids) = self.prepare(events)?;
-        adapters::run_on_rusqlite(transaction, insert)?;
+        run_on_rusqlite(transaction, insert)?;
         self.expect_a_commit();
         Ok(ids)
     }
 
-    fn prepare(&self, events: impl IntoIterator<Item = Event>) -> Result<(Insert, Vec<Uuid>)> {
-        let target = self
-            .target
-            .as_ref()
-            .ok_or_else(|| Error::invalid("an outbox in memory can't join a transaction; use `publish`"))?;
+    fn prepare(&self, events: impl IntoIterator<Item = Event>) -> Result<(Bound, Vec<Uuid>)> {
         let mut events: Vec<_> = events.into_iter().collect();
         events.iter_mut().try_for_each(|event| self.admit(event))?;
-        Ok((target.insert(&events)?, events.iter().map(|event| event.id).collect()))
+        Ok((insert::insert(self.target()?, &events)?, events.iter().map(|event| event.id).collect()))
+    }
+
+    pub(crate) fn target(&self) -> Result<&Target> {
+        self.target.as_ref().ok_or_else(|| Error::invalid("an outbox in memory can't join a transaction"))
     }
 
     /// Nobody tells us of the commit, but a relay in this process now polls quickly for a while.

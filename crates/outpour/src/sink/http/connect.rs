@@ -1,23 +1,20 @@
 //! Opens a stream to the receiver: directly or through a proxy, with or without TLS.
 
-use std::{net::IpAddr, path::Path, sync::Arc};
+use std::{net::IpAddr, path::Path};
 
 use http::{Uri, uri::Scheme};
 use hyper_util::client::{
     legacy::connect::{HttpConnector, proxy::Tunnel},
     proxy::matcher::{Intercept, Matcher},
 };
-use rustls::pki_types::ServerName;
+
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower_service::Service;
 
 use super::BoxError;
-use crate::{
-    Error, Result,
-    tls::{self, Trust},
-};
+use crate::{Error, Result, tls::Tls};
 
 pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -25,11 +22,8 @@ pub(super) struct Connector {
     uri: Uri,
     tcp: HttpConnector,
     proxy: Option<Intercept>,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
-}
-
-fn tls_connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
-    Ok(Arc::new(tls::client(Trust::IssuerAndName, ca_file)?).into())
+    host: String,
+    tls: Option<Tls>,
 }
 
 impl Connector {
@@ -42,19 +36,15 @@ impl Connector {
                 "the proxy named in the environment must be an http:// one; or add this host to NO_PROXY",
             ));
         }
-        let mut tls = None;
-        if uri.scheme() == Some(&Scheme::HTTPS) {
-            tls = Some((tls_connector(None)?, ServerName::try_from(host.to_owned()).map_err(Error::invalid)?));
-        }
+        let tls = Tls::for_url(uri.scheme() == Some(&Scheme::HTTPS))?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        Ok(Self { uri: uri.clone(), tcp, proxy, tls })
+        Ok(Self { uri: uri.clone(), host: host.into(), tcp, proxy, tls })
     }
 
     pub fn trust(&mut self, ca_file: &Path) -> Result<()> {
-        let (connector, _) = self.tls.as_mut().ok_or_else(|| Error::invalid("a CA file needs an https:// URL"))?;
-        *connector = tls_connector(Some(ca_file))?;
+        self.tls = Tls::trusting(self.tls.as_ref(), ca_file)?;
         Ok(())
     }
 
@@ -75,7 +65,9 @@ impl Connector {
         };
         Ok(match &self.tls {
             None => Either::Left(stream.into_inner()),
-            Some((tls, name)) => Either::Right(Box::new(tls.connect(name.clone(), stream.into_inner()).await?)),
+            Some(Tls(config)) => Either::Right(Box::new(
+                TlsConnector::from(config.clone()).connect(self.host.clone().try_into()?, stream.into_inner()).await?,
+            )),
         })
     }
 }

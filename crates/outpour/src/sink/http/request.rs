@@ -1,44 +1,41 @@
 //! Builds the request for a message.
 
-use std::{fmt::Write, time::SystemTime};
+use std::time::SystemTime;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
 use http_body_util::Full;
 use hyper_util::client::proxy::matcher::Intercept;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::{
     Message,
-    wire::{self, SigningKey},
+    wire::{self, SigningKey, attributes},
 };
 
-/// What the CloudEvents HTTP binding escapes, beside all that isn't ASCII.
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+/// They follow [`attributes::ATTRIBUTES`].
+static NAMES: [HeaderName; 8] = {
+    const fn name(text: &'static str) -> HeaderName {
+        HeaderName::from_static(text)
+    }
+    [
+        name("ce-specversion"),
+        name("ce-id"),
+        name("ce-type"),
+        name("ce-source"),
+        name("ce-time"),
+        name("ce-subject"),
+        name("ce-tenant"),
+        name("ce-sequence"),
+    ]
+};
 
 /// Headers that describe the event or steer the connection. An event can't set them even when Outpour doesn't.
-pub(super) fn is_reserved(name: &HeaderName) -> bool {
+pub(crate) fn is_reserved_header(name: &HeaderName) -> bool {
     let name = name.as_str();
-    ["webhook-", "outpour-", "proxy-"].iter().any(|prefix| name.starts_with(prefix))
-        || matches!(
-            name,
-            "host" | "content-type" | "content-length" | "transfer-encoding" | "connection" | "keep-alive"
-        )
+    attributes::is_outpours(name)
+        || ["webhook-", "proxy-"].iter().any(|prefix| name.starts_with(prefix))
+        || matches!(name, "host" | "content-length" | "transfer-encoding" | "connection" | "keep-alive")
         || matches!(name, "upgrade" | "expect" | "te" | "trailer")
-        || name.strip_prefix("ce-").is_some_and(|attribute| {
-            matches!(
-                attribute,
-                "specversion"
-                    | "id"
-                    | "type"
-                    | "source"
-                    | "time"
-                    | "subject"
-                    | "tenant"
-                    | "sequence"
-                    | "datacontenttype"
-            )
-        })
 }
 
 /// All of a request that is the same for every event.
@@ -54,7 +51,7 @@ impl Template {
         headers.extend(uri.authority().and_then(|host| Some((header::HOST, host.as_str().parse().ok()?))));
         headers.extend(proxy.and_then(|proxy| Some((header::PROXY_AUTHORIZATION, proxy.basic_auth()?.clone()))));
         headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("outpour/", env!("CARGO_PKG_VERSION"))));
-        headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
+
         let path = uri.path_and_query().filter(|_| proxy.is_none());
         Self { target: path.map_or_else(|| uri.clone(), |path| path.clone().into()), headers, keys: Vec::new() }
     }
@@ -68,48 +65,33 @@ impl Template {
             headers.insert(name, value.clone());
         }
 
-        // One buffer for all the values, which share it.
-        let mut text = BytesMut::with_capacity(256);
-        macro_rules! set {
-            ($name:literal, $($format:tt)+) => {{
-                let _ = write!(text, $($format)+);
-                let value = HeaderValue::from_maybe_shared(text.split().freeze());
-                let value = value.map_err(|_| concat!("the event's ", $name, " can't be an HTTP header"))?;
-                headers.insert(const { HeaderName::from_static($name) }, value);
-            }};
+        let mut set = |name: HeaderName, value: &str| match HeaderValue::from_bytes(value.as_bytes()) {
+            Ok(value) => Ok(_ = headers.insert(name, value)),
+            Err(_) => Err(format!("the event's {name} can't be an HTTP header")),
+        };
+        let values = attributes::attribute_values(message);
+        for (name, value) in NAMES.iter().zip(&values).filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+            set(name.clone(), &attributes::escaped(value))?;
         }
-        let escaped = |text| utf8_percent_encode(text, ESCAPED);
-        let mut id = [0; 36];
-        let id = &*event.id.hyphenated().encode_lower(&mut id);
-        let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        set!("content-length", "{}", body.len());
-        set!("content-type", "{}", event.media_type());
-        set!("webhook-id", "{id}");
-        set!("webhook-timestamp", "{timestamp}");
+        let (id, timestamp) =
+            (values[1].as_deref().unwrap_or_default(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+        set(header::CONTENT_TYPE, event.media_type())?;
+        set(const { HeaderName::from_static("webhook-id") }, id)?;
         if !self.keys.is_empty() {
-            set!("webhook-signature", "{}", wire::signatures(&self.keys, id, timestamp, &body));
+            set(
+                const { HeaderName::from_static("webhook-signature") },
+                &wire::signatures(&self.keys, id, timestamp, &body),
+            )?;
         }
-        set!("ce-id", "{id}");
-        set!("ce-type", "{}", escaped(&event.event_type));
-        set!("ce-source", "{}", message.source());
-        set!("ce-time", "{}", event.time);
-        if let Some(sequence) = message.sequence() {
-            set!("ce-sequence", "{sequence}");
-        }
-        // CloudEvents forbids an empty subject.
-        if let Some(key) = event.key.as_deref().filter(|key| !key.is_empty()) {
-            set!("ce-subject", "{}", escaped(key));
-        }
-        if let Some(tenant) = &event.tenant {
-            set!("ce-tenant", "{}", escaped(tenant));
-        }
+        headers.insert(const { HeaderName::from_static("webhook-timestamp") }, timestamp.into());
+        headers.insert(header::CONTENT_LENGTH, body.len().into());
         if message.replay() > 0 {
-            set!("outpour-replay", "{}", message.replay());
+            headers.insert(attributes::REPLAY, message.replay().into());
         }
         for (name, value) in &event.headers {
             let unusable = || format!("the event's header {name:?} can't be an HTTP header");
             let name: HeaderName = name.parse().map_err(|_| unusable())?;
-            if !is_reserved(&name) && !self.headers.contains_key(&name) {
+            if !is_reserved_header(&name) && !self.headers.contains_key(&name) {
                 headers.append(name, HeaderValue::from_bytes(value.as_bytes()).map_err(|_| unusable())?);
             }
         }

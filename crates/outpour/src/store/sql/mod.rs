@@ -3,6 +3,7 @@
 mod backlog;
 mod dead;
 mod dialect;
+mod inbox;
 mod lanes;
 mod log;
 mod parked;

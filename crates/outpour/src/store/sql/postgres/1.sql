@@ -129,8 +129,6 @@ begin
   end loop;
 end $outer$;
 
-revoke all on all functions in schema outpour from public;
-
 create table outpour.destinations (
   name text primary key,
   wants text not null, -- the filter, as JSON

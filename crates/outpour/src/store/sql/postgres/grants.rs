@@ -4,13 +4,13 @@ use crate::{Access, store::sql::Sql};
 
 const EMIT: &str = "grant usage on schema outpour to {role};
 grant execute on all functions in schema outpour to {role};
-revoke execute on function outpour.record from {role};
+revoke execute on function outpour.record, outpour.expire_inbox from {role};
 grant insert (id, time, type, key, tenant, headers, content_type, data, data_bytes), select (id) on outpour.events to {role};
 grant select (version, needs) on outpour.meta to {role};
 ";
 
-const RELAY: &str = "grant select, update (forgotten_dead) on outpour.meta to {role};
-grant select, delete on outpour.events to {role};
+const RELAY: &str = "grant select, update (forgotten_dead, inbox_retention) on outpour.meta to {role};
+grant select, delete on outpour.events, outpour.inbox, outpour.inbox_latest to {role};
 grant select, insert, update, delete
   on outpour.destinations, outpour.lanes, outpour.open_ranges, outpour.parked, outpour.parked_keys to {role};
 ";

@@ -167,7 +167,7 @@ impl Dialect for Postgres {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("1.sql")]
+        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql"))]
     }
 
     /// Not `to_regclass`, whose cache may not know yet what another process has just created.

@@ -106,7 +106,7 @@ impl Dialect for Sqlite {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("1.sql")]
+        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql"))]
     }
 
     fn installed_query(&self) -> &'static str {

@@ -1,0 +1,88 @@
+//! Remembers, in the consumer's own transaction, which events it has handled.
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::Version;
+use crate::{
+    Outbox, Result, Transaction,
+    produce::emit::{Bound, Sql},
+};
+
+// Each affects a row exactly when the answer is yes. The second parameter is the consumer's name.
+const FIRST_TIME: Sql = Sql {
+    postgres: "select where outpour.first_time(convert_from($2, 'UTF8'), ($1::text::json #>> '{}')::uuid)",
+    sqlite: "insert into outpour_inbox (consumer, event_id) values (cast(?2 as text), ?1 ->> '$') on conflict do nothing",
+};
+const IS_NEWER: Sql = Sql {
+    postgres: "select from json_to_record($1::text::json) v(source text, tenant text, key text, sequence text)
+               where outpour.is_newer(convert_from($2, 'UTF8'), v.key, v.sequence, v.source, v.tenant)",
+    sqlite: "insert into outpour_inbox_latest (consumer, source, tenant, key, sequence)
+             values (cast(?2 as text), coalesce(?1 ->> 'source', ''), coalesce(?1 ->> 'tenant', ''), ?1 ->> 'key', ?1 ->> 'sequence')
+             on conflict do update set sequence = excluded.sequence, seen_at = excluded.seen_at where sequence < excluded.sequence",
+};
+
+/// One consumer's memory of what it has handled. Delivery is at least once; asking here makes the effect happen once.
+///
+/// Ask inside the transaction that makes the effect. If that rolls back, so does the memory. When two copies race, the second
+/// waits for the first's transaction. Entries are kept for 30 days.
+///
+#[cfg_attr(feature = "sqlx-postgres", doc = "```")]
+#[cfg_attr(not(feature = "sqlx-postgres"), doc = "```text")]
+/// async fn charge(outbox: &outpour::Outbox, pool: &sqlx::PgPool, event: &outpour::Event) -> Result<(), Box<dyn std::error::Error>> {
+///     let mut tx = pool.begin().await?;
+///     if outbox.inbox("billing").first_time(&mut tx, event.id).await? {
+///         sqlx::query("update accounts set balance = balance - 1").execute(&mut *tx).await?;
+///     }
+///     Ok(tx.commit().await?)
+/// }
+/// ```
+#[derive(Clone, Copy)]
+pub struct Inbox<'a> {
+    outbox: &'a Outbox,
+    consumer: &'a str,
+}
+
+impl Outbox {
+    /// The inbox of the consumer with this name, in this database. A consumer needs no relay.
+    pub fn inbox<'a>(&'a self, consumer: &'a str) -> Inbox<'a> {
+        Inbox { outbox: self, consumer }
+    }
+}
+
+impl Inbox<'_> {
+    /// True once for each event id.
+    pub async fn first_time(self, transaction: impl Transaction, event_id: Uuid) -> Result<bool> {
+        Ok(transaction.run(self.bind(&FIRST_TIME, &event_id)?).await? > 0)
+    }
+
+    /// For a consumer that keeps only the latest state: true unless it has had this or a later event of the same source, tenant
+    /// and key. An event without a key or a sequence can't be compared, and counts as newer.
+    pub async fn is_newer(self, transaction: impl Transaction, version: Version<'_>) -> Result<bool> {
+        Ok(!version.is_comparable() || transaction.run(self.bind(&IS_NEWER, &version)?).await? > 0)
+    }
+
+    /// [`Inbox::first_time`] for `rusqlite`.
+    #[cfg(feature = "rusqlite")]
+    pub fn first_time_blocking(self, transaction: &rusqlite::Connection, event_id: Uuid) -> Result<bool> {
+        Ok(crate::produce::emit::run_on_rusqlite(transaction, self.bind(&FIRST_TIME, &event_id)?)? > 0)
+    }
+
+    /// [`Inbox::is_newer`] for `rusqlite`.
+    #[cfg(feature = "rusqlite")]
+    pub fn is_newer_blocking(self, transaction: &rusqlite::Connection, version: Version<'_>) -> Result<bool> {
+        Ok(!version.is_comparable()
+            || crate::produce::emit::run_on_rusqlite(transaction, self.bind(&IS_NEWER, &version)?)? > 0)
+    }
+
+    fn bind(self, sql: &Sql, argument: &impl Serialize) -> Result<Bound> {
+        crate::event::label("consumer", self.consumer)?;
+        self.outbox.target()?.bind(sql, argument, self.consumer.into())
+    }
+}
+
+impl Version<'_> {
+    fn is_comparable(&self) -> bool {
+        self.key.is_some() && self.sequence.is_some()
+    }
+}

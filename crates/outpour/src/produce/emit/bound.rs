@@ -1,0 +1,57 @@
+//! A statement for the caller's transaction. Each has two parameters of types that every driver knows: JSON text, and bytes.
+
+#![allow(dead_code, reason = "only the adapters, each behind a feature, read a `Bound`")]
+
+use serde::Serialize;
+
+use crate::{Error, Result, store};
+
+/// One statement, as each database has it.
+pub(crate) struct Sql {
+    pub postgres: &'static str,
+    pub sqlite: &'static str,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Backend {
+    Postgres,
+    Sqlite,
+}
+
+/// Where an outbox's tables are.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub backend: Backend,
+    pub store: store::sql::Sql,
+}
+
+/// `pub` only so that the trait can name it. Nobody outside can, which seals the trait.
+pub struct Bound {
+    backend: Backend,
+    pub(super) sql: String,
+    pub(super) json: String,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl Target {
+    pub fn bind(&self, sql: &Sql, json: &impl Serialize, bytes: Vec<u8>) -> Result<Bound> {
+        let sql = self.store.in_schema(if self.backend == Backend::Postgres { sql.postgres } else { sql.sqlite });
+        Ok(Bound { backend: self.backend, sql, json: serde_json::to_string(json).map_err(Error::invalid)?, bytes })
+    }
+}
+
+impl Bound {
+    /// Checks what an adapter can tell about the connection that it was given.
+    pub(super) fn suits(&self, backend: Backend, in_transaction: bool) -> Result<()> {
+        if backend != self.backend {
+            return Err(Error::invalid(format!(
+                "the outbox is in {:?}, but the transaction is on {backend:?}",
+                self.backend
+            )));
+        }
+        if !in_transaction {
+            return Err(Error::invalid("the connection isn't in a transaction; begin one first"));
+        }
+        Ok(())
+    }
+}
