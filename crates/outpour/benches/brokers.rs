@@ -25,6 +25,9 @@ use rdkafka::{
 };
 use testkit::Broker;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const KEYS: usize = 1000;
 static PAYLOAD: [u8; 500] = [b'1'; 500];
 
@@ -42,8 +45,16 @@ fn attributes(prefix: &str, number: usize) -> [(String, String); 7] {
     values.map(|(name, value)| ([prefix, name].concat(), value))
 }
 
-/// The two take turns, twice, and each keeps its better rate. `send` sends `group` messages and waits for them.
-async fn compare<S: Sink>(name: &str, count: usize, group: usize, send: impl AsyncFn(usize), sink: impl Fn() -> S) {
+/// The two take turns on an emptied broker, twice, and each keeps its better rate.
+/// `send` sends `group` messages and waits for them.
+async fn compare<S: Sink>(
+    name: &str,
+    count: usize,
+    group: usize,
+    send: impl AsyncFn(usize),
+    sink: impl Fn() -> S,
+    empty: impl AsyncFn(),
+) {
     let directory = tempfile::tempdir().unwrap();
     let outbox = Outbox::connect(directory.path().join("bench.db").to_str().unwrap()).await.unwrap();
     let mut recording = outbox.begin().await.unwrap();
@@ -55,9 +66,12 @@ async fn compare<S: Sink>(name: &str, count: usize, group: usize, send: impl Asy
 
     let (mut bare, mut relayed) = (Duration::MAX, Duration::MAX);
     for round in ["first", "second"] {
+        empty().await;
         let started = Instant::now();
-        stream::iter((0..count).step_by(group)).for_each_concurrent(KEYS / group, &send).await;
+        stream::iter((0..count).step_by(group)).for_each_concurrent(KEYS / group, |number| send(number)).await;
         bare = bare.min(started.elapsed());
+
+        empty().await;
 
         let started = Instant::now();
         let relay = outbox.relay().destination(Destination::new(round, sink())).start().await.unwrap();
@@ -102,7 +116,8 @@ async fn rabbitmq(kind: &str) {
             channel.basic_publish("events".into(), "bench".into(), options, &PAYLOAD, properties.with_headers(headers));
         assert!(published.await.unwrap().await.unwrap().is_ack());
     };
-    compare(&format!("RabbitMQ, {kind}"), 80_000, 1, send, || Amqp::new(&url).unwrap()).await;
+    let empty = async || _ = channel.queue_purge("q".into(), Default::default()).await.unwrap();
+    compare(&format!("RabbitMQ, {kind}"), 80_000, 1, send, || Amqp::new(&url).unwrap(), empty).await;
 }
 
 async fn nats() {
@@ -111,7 +126,10 @@ async fn nats() {
     let context = jetstream::new(options.connect(format!("localhost:{}", broker.port)).await.unwrap());
     let config =
         jetstream::stream::Config { name: "events".into(), subjects: vec!["events.>".into()], ..Default::default() };
-    context.create_stream(config).await.unwrap();
+    let empty = async || {
+        let _ = context.delete_stream("events").await;
+        context.create_stream(config.clone()).await.unwrap();
+    };
     let send = async |number| {
         let mut headers = async_nats::HeaderMap::new();
         attributes("ce-", number).into_iter().for_each(|(name, value)| headers.insert(name, value));
@@ -123,7 +141,7 @@ async fn nats() {
             .await
             .unwrap();
     };
-    compare("NATS JetStream", 250_000, 1, send, || Nats::new(&Broker::url("nats", broker.port)).unwrap()).await;
+    compare("NATS JetStream", 250_000, 1, send, || Nats::new(&Broker::url("nats", broker.port)).unwrap(), empty).await;
 }
 
 async fn redis() {
@@ -140,7 +158,8 @@ async fn redis() {
         }
         pipeline.exec_async(&mut connection.clone()).await.unwrap();
     };
-    compare("Redis Streams", 400_000, GROUP, send, || Redis::new(&url).unwrap()).await;
+    let empty = async || redis::cmd("DEL").arg("events").exec_async(&mut connection.clone()).await.unwrap();
+    compare("Redis Streams", 400_000, GROUP, send, || Redis::new(&url).unwrap(), empty).await;
 }
 
 async fn kafka() {
@@ -162,13 +181,12 @@ async fn kafka() {
             .await
             .unwrap();
     };
-    compare("Kafka (mock)", 600_000, 1, send, || {
-        Kafka::new(&format!("kafka://{}", cluster.bootstrap_servers())).unwrap()
-    })
-    .await;
+    // The mock keeps only its last few megabytes anyway.
+    let url = format!("kafka://{}", cluster.bootstrap_servers());
+    compare("Kafka (mock)", 600_000, 1, send, || Kafka::new(&url).unwrap(), async || ()).await;
 }
 
-/// On one thread, like the binary.
+/// On one thread and with its allocator, like the binary.
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     rabbitmq("classic").await;

@@ -8,7 +8,6 @@ use outpour::{
 use super::setting::{Setting, Table};
 use crate::Failure;
 
-#[expect(clippy::large_enum_variant, reason = "made once, and soon boxed as a sink")]
 pub enum Target {
     Stdout,
     Http(Http),
