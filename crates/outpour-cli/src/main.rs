@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use args::{Args, Command};
 use failure::Failure;
 use setup::Setup;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -26,8 +27,11 @@ fn main() -> ExitCode {
 
 fn start(args: Args) -> Result<(), Failure> {
     let usual = if matches!(args.command, Command::Run(_)) { tracing::Level::INFO } else { tracing::Level::WARN };
-    let logs = tracing_subscriber::fmt().with_max_level(args.common.log.unwrap_or(usual));
-    logs.with_target(false).log_internal_errors(false).with_writer(std::io::stderr).init();
+    // Only our own: the brokers' clients log a line for each failed message, and know nothing of our secrets.
+    let ours = Targets::new().with_target("outpour", args.common.log.unwrap_or(usual));
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(ours).with(lines).init();
 
     // One thread: a lane is one task, and handing it between threads costs more than a second core gives.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -37,7 +37,7 @@ async fn files_as_people_save_them_give_the_same_events() {
     let texts = [
         format!("{a}\n{b}"),
         format!("\u{feff}{a}\r\n\r\n  {b}\r\n\r\n"),
-        format!("{a}{b}"),
+        format!("{a}{b}").replace("\"key\": 1", "\"key\": 1.0"),
         format!("[\n  {a},\n  {b}\n]\n"),
         format!("{}\n{b}", a.replace(", ", ",\n  ")),
     ];

@@ -96,7 +96,9 @@ impl<'de> serde::de::Visitor<'de> for Members<'de> {
 /// Text, or a number as it was written. `None` for null.
 fn name(field: &str, value: &RawValue) -> Result<Option<String>> {
     if value.get().starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
-        return Ok(Some(value.get().into()));
+        // Exports write 101 as 101.0, which must not become another key.
+        let whole = value.get().split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+        return Ok(Some(whole.map_or(value.get(), |(whole, _)| whole).into()));
     }
     parsed(field, value, "text or a number")
 }

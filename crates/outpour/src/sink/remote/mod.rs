@@ -6,5 +6,7 @@ mod link;
 
 pub(crate) use endpoint::Endpoint;
 pub use endpoint::default_name;
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "nats"))]
+pub(crate) use link::broker_headers;
 #[cfg(feature = "broker")]
-pub(crate) use link::{Link, broker_headers, broker_manner};
+pub(crate) use link::{Link, broker_manner};
