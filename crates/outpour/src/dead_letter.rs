@@ -12,6 +12,8 @@ use crate::{
     engine::{Position, Seq},
 };
 
+const MAX_BYTES: usize = 64 << 20;
+
 /// An event that a destination rejected, or that was given up.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,7 +37,7 @@ impl DeadLetter {
     }
 }
 
-/// The latest dead letters, up to a capacity; a new one evicts the oldest. Clones share their contents.
+/// The latest dead letters, up to a capacity and 64 MiB; a new one evicts the oldest. Clones share their contents.
 ///
 /// ```
 /// use outpour::{DeadLetter, DeadLetterWindow, Event};
@@ -59,6 +61,8 @@ pub(crate) struct Contents {
     /// Oldest first.
     pub letters: VecDeque<(DeadLetter, Origin)>,
     total: u64,
+    /// At least the size of the letters; it isn't lowered when they leave.
+    bytes: usize,
 }
 
 /// What a replay needs, beside the letter.
@@ -68,6 +72,21 @@ pub(crate) struct Origin {
     pub epoch: i64,
     pub seq: Seq,
     pub replay: u32,
+}
+
+impl Contents {
+    fn make_room(&mut self, size: usize) {
+        if self.bytes + size > MAX_BYTES {
+            self.bytes = self.letters.iter().map(|(letter, _)| letter.event.size()).sum();
+            // With some to spare, so that the next letters needn't count again.
+            while self.bytes + size > MAX_BYTES / 8 * 7
+                && let Some((oldest, _)) = self.letters.pop_front()
+            {
+                self.bytes -= oldest.event.size();
+            }
+        }
+        self.bytes += size;
+    }
 }
 
 impl Default for DeadLetterWindow {
@@ -115,6 +134,7 @@ impl DeadLetterWindow {
         contents.total += 1;
         // A lane's own positions are positive, so one that no lane made can't clash with them.
         let position = Position(Position::FIRST.0 + contents.total.cast_signed());
+        contents.make_room(letter.event.size());
         if contents.letters.len() == self.capacity {
             contents.letters.pop_front();
         }

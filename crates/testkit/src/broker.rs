@@ -39,14 +39,14 @@ impl Broker {
 
     pub fn redis() -> Self {
         let config = "bind 127.0.0.1\nport {port}\ntls-port {tls_port}\ntls-cert-file {pem}\ntls-key-file {key}\ntls-auth-clients no
-            user default off\nuser {user} on >{password} ~* +@all\nproto-max-bulk-len 1mb
+            user default off\nuser {user} on >{password} ~* +@all\nuser limited on >{password} ~* +@all -@dangerous\nproto-max-bulk-len 1mb
             save \"\"\nappendonly yes\nappendfsync always";
         Self::new(config, "exec redis-server server.conf")
     }
 
     /// Both ports are the same: it takes clients with and without TLS.
     pub fn nats() -> Self {
-        let config = "listen: 127.0.0.1:{port}\njetstream { store_dir: data }\nauthorization { user: {user}, password: \"{password}\" }
+        let config = "listen: 127.0.0.1:{port}\njetstream { store_dir: data }\nauthorization { users: [{ user: {user}, password: \"{password}\", permissions: { publish: { deny: \"events.Denied\" } } }] }
             tls { cert_file: \"{pem}\", key_file: \"{key}\" }\nallow_non_tls: true";
         let mut broker = Self::new(config, "PATH=$PATH:/usr/sbin exec nats-server -c server.conf");
         broker.tls_port = broker.port;
@@ -117,6 +117,13 @@ impl Broker {
             );
             std::thread::sleep(Duration::from_millis(10));
         }
+    }
+
+    /// Runs `rabbitmqctl` on a RabbitMQ.
+    pub fn control(&self, arguments: &str) {
+        let script = format!("{}\nrabbitmqctl {arguments}", self.script.lines().next().unwrap());
+        let output = Command::new("bash").args(["-c", &script]).current_dir(&self.directory).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
     }
 
     /// With `TERM` or `KILL`. Returns once it has gone.

@@ -1,17 +1,25 @@
 //! The durable publish, and the single direct send that it falls back on.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     sync::{Arc, PoisonError, RwLock},
+    time::Duration,
 };
 
 use futures_util::future::join_all;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{oneshot, watch},
+    time::{Instant, timeout_at},
+};
 use uuid::Uuid;
 
 use super::writer::Awaited;
-use crate::{Destination, Error, ErrorKind, Event, Message, Outbox, Outcome, Result, engine::Seq, message::Route};
+use crate::{
+    Destination, Error, ErrorKind, Event, Message, Outbox, Outcome, Result,
+    engine::{KeyHash, Seq},
+    message::Route,
+};
 
 pub(super) type Published = Result<Vec<Receipt>, PublishError>;
 
@@ -109,7 +117,7 @@ impl Outbox {
     /// If recording fails, or outlasts [`Options::publish_timeout`](crate::Options::publish_timeout), your work has committed
     /// all the same, and one attempt beats none. So the event is sent once to each destination that this process has
     /// [registered](Outbox::register) and that wants it, out of its key's order and with no retry. The [`Receipt`] says so.
-    /// A commit that timed out may still land, and then the event arrives twice, with the same id.
+    /// If it was the commit itself that timed out, that may still land, and then the event arrives twice, with the same id.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -129,11 +137,31 @@ impl Outbox {
         if let Err(error) = events.iter_mut().try_for_each(|event| self.admit(event)) {
             return Err(PublishError::new(error, events));
         }
+        if !self.store.is_durable() && self.publisher().is_closed() {
+            return Err(PublishError::new(Error::closed(), events));
+        }
         self.writer.start();
         let (reply, published) = oneshot::channel();
-        let job = Awaited { events, deadline: Instant::now() + self.writer.timeout, reply };
+        let under_way = UnderWay::new(&self.writer.publishing, events.len());
+        let job = Awaited { events, deadline: Instant::now() + self.writer.timeout, reply, under_way };
         self.writer.awaited.send(job).map_err(|unsent| PublishError::new(Error::closed(), unsent.0.events))?;
         published.await.unwrap_or_else(|_| Err(PublishError::new(Error::closed(), Vec::new())))
+    }
+}
+
+/// Counts a job's events until it is over, so that shutdown can wait for them even if their caller doesn't.
+pub(super) struct UnderWay(watch::Sender<u64>, u64);
+
+impl UnderWay {
+    fn new(total: &watch::Sender<u64>, events: usize) -> Self {
+        total.send_modify(|total| *total += events as u64);
+        Self(total.clone(), events as u64)
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.send_modify(|total| *total -= self.1);
     }
 }
 
@@ -164,9 +192,10 @@ impl Fallback {
     }
 
     /// Answers a job whose recording is over.
-    pub(super) fn conclude(self: &Arc<Self>, Awaited { events, reply, .. }: Awaited, recorded: Result<()>) {
+    pub(super) fn conclude(self: &Arc<Self>, Awaited { events, reply, under_way, .. }: Awaited, recorded: Result<()>) {
         // If the caller has gone, only the log can say that events are lost.
         let answer = move |published| {
+            let _under_way = under_way;
             if let Err(Err(PublishError { cause, events, .. })) = reply.send(published) {
                 tracing::error!(count = events.len(), "events were lost after their caller was cancelled: {cause}");
             }
@@ -188,24 +217,18 @@ impl Fallback {
     }
 
     async fn send_directly(&self, events: Vec<Event>, cause: Error) -> Published {
+        let events: Vec<_> = events.into_iter().map(Arc::new).collect();
+        let known: Vec<_> = self.known.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect();
+        let fates = join_all(known.iter().map(|known| send_once(known, &events))).await;
+
         let mut error = PublishError::new(cause, Vec::new());
-        for event in events.into_iter().map(Arc::new) {
-            let send = async |(destination, route): Known| {
-                let message = Message { event: event.clone(), route, epoch: 0, seq: Seq::UNRECORDED, replay: 0 };
-                let fate = match destination.send(&[message]).await.pop() {
-                    Some(
-                        Outcome::Retry(reason)
-                        | Outcome::NotYet(reason)
-                        | Outcome::Reject(reason)
-                        | Outcome::Status { reason, .. },
-                    ) => Fate::Failed(reason),
-                    Some(Outcome::Delivered) | None => Fate::Sent,
-                };
-                (destination.name.clone(), fate)
+        for (nth, event) in events.into_iter().enumerate() {
+            let named = |((destination, _), fates): (&Known, &Vec<Option<Fate>>)| {
+                Some((destination.name.clone(), fates[nth].clone()?))
             };
-            let destinations = join_all(self.wanting(&event).into_iter().map(send)).await.into_iter().collect();
+            let destinations = known.iter().zip(&fates).filter_map(named).collect();
             let receipt = Receipt { id: event.id, record_error: Some(error.cause.clone()), destinations };
-            tracing::warn!(id = %event.id, outcomes = ?receipt.destinations, "couldn't record an event, and sent it directly: {}", error.cause);
+            tracing::warn!(id = %event.id, outcomes = ?receipt.destinations, "couldn't record an event, so tried to send it: {}", error.cause);
             if !receipt.reached_anyone() {
                 error.events.push(Arc::unwrap_or_clone(event));
             }
@@ -213,4 +236,40 @@ impl Fallback {
         }
         if error.events.is_empty() { Ok(error.receipts) } else { Err(error) }
     }
+}
+
+/// Sends the events that a destination wants, in order and all within its time-out. A key stops at its first failure.
+async fn send_once((destination, route): &Known, events: &[Arc<Event>]) -> Vec<Option<Fate>> {
+    let deadline = Instant::now() + destination.timeout.min(Duration::from_hours(1));
+    let (mut fates, mut failed_keys) = (Vec::new(), BTreeSet::new());
+    for event in events {
+        let (key, batch) = (
+            KeyHash::of(event),
+            [Message { event: event.clone(), route: route.clone(), epoch: 0, seq: Seq::UNRECORDED, replay: 0 }],
+        );
+        let fate = if !destination.filter.wants_event(event) {
+            None
+        } else if failed_keys.contains(&key) {
+            Some(Fate::Failed("not sent, because an earlier event of its key failed".into()))
+        } else if Instant::now() >= deadline {
+            Some(Fate::Failed("not sent, because earlier events used up the time-out".into()))
+        } else {
+            Some(
+                match timeout_at(deadline, destination.send(&batch)).await.ok().and_then(|mut outcomes| outcomes.pop())
+                {
+                    Some(Outcome::Delivered) => Fate::Sent,
+                    Some(
+                        Outcome::Retry(reason)
+                        | Outcome::NotYet(reason)
+                        | Outcome::Reject(reason)
+                        | Outcome::Status { reason, .. },
+                    ) => Fate::Failed(reason),
+                    None => Fate::Failed("timed out".into()),
+                },
+            )
+        };
+        failed_keys.extend(matches!(fate, Some(Fate::Failed(_))).then_some(key));
+        fates.push(fate);
+    }
+    fates
 }

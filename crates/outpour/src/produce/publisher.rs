@@ -121,7 +121,7 @@ impl Publisher {
             counters.dropped(&event, &why);
             Err(PublishError::new(why, vec![event]))
         };
-        if counters.closed.load(Relaxed) {
+        if self.is_closed() {
             return dropped(Error::closed(), event);
         }
         let Some(place) = writer.shared.room.try_take(&event) else { return dropped(Error::full(), event) };
@@ -171,8 +171,18 @@ impl Publisher {
     /// [`Relay::shutdown`](crate::Relay::shutdown) does this too.
     pub async fn shutdown(&self) -> Left {
         self.set_closed(true);
-        let _ = timeout_at(Instant::now() + GRACE, self.flush()).await;
+        let _ = timeout_at(Instant::now() + GRACE, self.drain()).await;
         self.0.left().await
+    }
+
+    /// Waits for the queue, and for every `publish` that has been started.
+    pub(crate) async fn drain(&self) {
+        self.flush().await;
+        let _ = self.0.writer.publishing.subscribe().wait_for(|events| *events == 0).await;
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.writer.shared.counters.closed.load(Relaxed)
     }
 
     pub(crate) fn set_closed(&self, closed: bool) {

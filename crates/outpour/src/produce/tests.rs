@@ -149,3 +149,31 @@ async fn a_dead_letter_that_cannot_be_stored_yet_is_stored_and_announced_later()
     assert_eq!(vec![letters.recv().await.unwrap()], outbox.dead_letters().recent(9).await.unwrap());
     assert_eq!(sink.attempts().len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_fallback_stops_a_key_at_its_first_failure_and_ends_with_the_time_out() {
+    let sink = Recorder::new().answers([Outcome::status(503)]);
+    let (store, outbox, _relay) = start(Options::default(), &sink).await;
+    outbox.register(&Destination::handler("hung", async |_| std::future::pending().await)).await.unwrap();
+    store.seen.unreachable.store(true, Relaxed);
+    let (mut later, started) = (outbox.deferred(), Instant::now());
+    [("placed", 1), ("paid", 1)]
+        .into_iter()
+        .chain((2..100).map(|key| ("other", key)))
+        .for_each(|(name, key)| later.add(Event::new(name).key(key)));
+    assert_eq!(types(&later.publish().await.unwrap_err().into_events()), ["placed", "paid"]);
+    assert_eq!(started.elapsed().as_secs(), 30);
+    assert!(sink.attempts().len() == 99 && sink.attempts().iter().all(|attempt| (attempt.at - started).as_secs() == 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_a_publish_whose_caller_has_gone_or_counts_it() {
+    for (timeout, left, delivered) in [(2, 0, 1), (60, 1, 0)] {
+        let sink = Recorder::new();
+        let (store, outbox, relay) =
+            start(Options::default().publish_timeout(Duration::from_secs(timeout)), &sink).await;
+        store.seen.hangs.store(true, Relaxed);
+        assert!(outbox.publish(Event::new("t")).now_or_never().is_none());
+        assert_eq!((relay.shutdown().await.unrecorded, sink.delivered().len()), (left, delivered));
+    }
+}

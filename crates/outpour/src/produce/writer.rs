@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    publish::{Fallback, Published},
+    publish::{Fallback, Published, UnderWay},
     publisher::Counters,
     room::{Place, Room},
 };
@@ -35,6 +35,7 @@ pub(super) struct Awaited {
     pub events: Vec<Event>,
     pub deadline: Instant,
     pub reply: oneshot::Sender<Published>,
+    pub under_way: UnderWay,
 }
 
 /// From a `Publisher`.
@@ -50,6 +51,8 @@ pub(crate) struct Writer {
     pub(super) background: mpsc::UnboundedSender<Background>,
     pub(super) shared: Arc<Shared>,
     pub(super) timeout: Duration,
+    /// How many events of `publish` and `deferred` are neither recorded nor answered for yet.
+    pub(crate) publishing: watch::Sender<u64>,
     unstarted: Mutex<Option<Queues>>,
 }
 
@@ -75,7 +78,14 @@ impl Writer {
         let room = Room::new(options.capacity, options.capacity_bytes);
         let shared = Arc::new(Shared { store, committed, fallback, room, counters: Counters::default() });
         let unstarted = Mutex::new(Some((awaited_queue, background_queue)));
-        let writer = Self { awaited, background, shared, timeout: options.publish_timeout, unstarted };
+        let writer = Self {
+            awaited,
+            background,
+            shared,
+            timeout: options.publish_timeout,
+            publishing: watch::Sender::new(0),
+            unstarted,
+        };
         writer.start();
         writer
     }

@@ -37,7 +37,7 @@ pub struct Relay {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Left {
-    /// Accepted by a [`Publisher`](crate::Publisher), but not written.
+    /// Accepted by a [`Publisher`](crate::Publisher), or given to a `publish` that hasn't finished, but not written.
     pub unrecorded: u64,
     /// In an outbox in memory, and not settled; counted once for each destination that still wants it.
     pub undelivered: u64,
@@ -71,7 +71,7 @@ impl Relay {
             let _ = timeout_at(deadline, outbox.idle()).await;
         }
         outbox.publisher().set_closed(is_last);
-        let _ = timeout_at(deadline, outbox.publisher().flush()).await;
+        let _ = timeout_at(deadline, outbox.publisher().drain()).await;
 
         self.stop.signal.cancel();
         let stopped = async { while self.tasks.join_next().await.is_some() {} };
@@ -95,7 +95,7 @@ impl Outbox {
     pub(crate) async fn idle(&self) -> Result<()> {
         let started = Instant::now();
         loop {
-            self.publisher().flush().await;
+            self.publisher().drain().await;
             let (head, mut idle) = (self.store.head().await?, true);
             for lane in self.store.lanes().await? {
                 idle = idle && self.store.is_idle(lane.id, Seq::END).await?;
@@ -109,7 +109,7 @@ impl Outbox {
     }
 
     pub(crate) async fn left(&self) -> Left {
-        let mut left = Left { unrecorded: self.stats().queued, undelivered: 0 };
+        let mut left = Left { unrecorded: self.stats().queued + *self.writer.publishing.borrow(), undelivered: 0 };
         if !self.store.is_durable()
             && let Ok(status) = self.status().await
         {

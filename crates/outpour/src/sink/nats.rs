@@ -3,11 +3,12 @@
 use std::{path::Path, sync::Arc};
 
 use async_nats::{
-    Client, ConnectOptions, HeaderMap, HeaderName, HeaderValue, Request, RequestErrorKind,
+    Client, ConnectOptions, HeaderMap, HeaderName, HeaderValue, Request, RequestError, RequestErrorKind,
     jetstream::{ErrorCode, publish::PublishAck, response::Response},
 };
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -50,6 +51,30 @@ struct Connection {
     client: Client,
     /// The client would reconnect and buffer meanwhile, and leave requests that were in flight waiting for ever.
     lost: CancellationToken,
+    /// The server's complaints. It answers a publish that isn't permitted with one of these, and never the request itself.
+    complaints: broadcast::Sender<Arc<str>>,
+}
+
+impl Connection {
+    async fn ask(
+        &self,
+        subject: String,
+        request: Request,
+    ) -> Result<Result<async_nats::Message, RequestError>, Outcome> {
+        let mut complaints = self.complaints.subscribe();
+        let denied = async {
+            // The client may have changed its case.
+            let is_ours =
+                |complaint: &str| complaint.to_lowercase().contains(&format!("publish to {subject:?}").to_lowercase());
+            while !complaints.recv().await.is_ok_and(|complaint| is_ours(&complaint)) {}
+        };
+        tokio::select! {
+            biased;
+            answer = self.client.send_request(subject.clone(), request) => Ok(answer),
+            () = self.lost.cancelled() => Err(Outcome::Retry("the connection was lost".into())),
+            () = denied => Err(Outcome::Retry(format!("this NATS user isn't permitted to publish to {subject:?}"))),
+        }
+    }
 }
 
 impl Nats {
@@ -103,12 +128,14 @@ impl Nats {
     }
 
     async fn connect(&self) -> Result<Connection, String> {
-        let lost = CancellationToken::new();
+        let (lost, complaints) = (CancellationToken::new(), broadcast::Sender::new(256));
         let on_event = {
-            let lost = lost.clone();
+            let (lost, complaints) = (lost.clone(), complaints.clone());
             move |event| {
-                if matches!(event, async_nats::Event::Disconnected | async_nats::Event::Closed) {
-                    lost.cancel();
+                match event {
+                    async_nats::Event::Disconnected | async_nats::Event::Closed => lost.cancel(),
+                    async_nats::Event::ServerError(error) => _ = complaints.send(error.to_string().into()),
+                    _ => {}
                 }
                 async {}
             }
@@ -117,6 +144,7 @@ impl Nats {
         Ok(Connection {
             client: options.connect(&self.endpoint.hosts[..]).await.map_err(|error| error.to_string())?,
             lost,
+            complaints,
         })
     }
 
@@ -148,12 +176,11 @@ impl Nats {
             .get(|connection| !connection.lost.is_cancelled(), || self.connect())
             .await
             .map_err(Outcome::Retry)?;
-        let answer = connection.lost.run_until_cancelled(connection.client.send_request(subject, request)).await;
-        let answer = answer.ok_or_else(|| Outcome::Retry("the connection was lost".into()))?;
-        if !answer.as_ref().is_err_and(|error| error.kind() == RequestErrorKind::Other) {
+        let answer = connection.ask(subject, request).await;
+        if !matches!(&answer, Ok(Err(error)) if error.kind() == RequestErrorKind::Other) {
             connection.went_well();
         }
-        let answer = answer.map_err(|error| match error.kind() {
+        let answer = answer?.map_err(|error| match error.kind() {
             RequestErrorKind::MaxPayloadExceeded | RequestErrorKind::InvalidSubject => {
                 Outcome::Reject(error.to_string())
             }

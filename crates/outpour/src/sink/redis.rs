@@ -51,6 +51,11 @@ impl Redis {
     /// Takes `redis://[user]:password@host:port/database`, or `rediss://` for TLS.
     pub fn new(url: &str) -> Result<Self> {
         let endpoint = Endpoint::parse(url, &["redis", "rediss"])?.single()?;
+        if endpoint.url.query().is_some() || (endpoint.user.is_some() && endpoint.password.is_none()) {
+            return Err(Error::invalid(
+                "a Redis URL is redis://user:password@host:port/database, with no parameters; the user may be empty",
+            ));
+        }
         let database = match endpoint.url.path().trim_matches('/') {
             "" => 0,
             number => number.parse().map_err(|_| Error::invalid("a Redis URL's path must be a database's number"))?,
@@ -100,12 +105,15 @@ impl Redis {
         let config = AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let (mut commands, driver) = MultiplexedConnection::new_with_config(&self.login, stream, config).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        // Hosted servers may forbid asking, and have limits far above an event's.
+        // Asking may be forbidden.
         let limit = redis::cmd("CONFIG")
             .arg("GET")
             .arg("proto-max-bulk-len")
             .query_async::<HashMap<String, usize>>(&mut commands)
             .await;
+        if limit.as_ref().is_err_and(|error| error.code() == Some("NOAUTH")) {
+            return Err("Redis wants a password; write the URL as redis://:password@host".into());
+        }
         let max_bytes = limit.ok().and_then(|limit| limit.into_values().next()).unwrap_or(usize::MAX);
         Ok(Connection { commands, driver, max_bytes })
     }
@@ -153,6 +161,12 @@ impl Redis {
         let outcome = |added: Result<(), String>| match added.map(|()| replies.next()) {
             Err(reason) => Outcome::Reject(reason),
             Ok(Some(Value::BulkString(_) | Value::SimpleString(_))) => Outcome::Delivered,
+            // From a server that wouldn't say its limit.
+            Ok(Some(Value::ServerError(error)))
+                if error.details().is_some_and(|why| why.contains("invalid bulk length")) =>
+            {
+                Outcome::Reject("the data has more bytes than Redis's proto-max-bulk-len".into())
+            }
             Ok(Some(Value::ServerError(error))) => {
                 Outcome::Retry(format!("{} {}", error.code(), error.details().unwrap_or_default()))
             }

@@ -195,3 +195,24 @@ async fn a_call_cancelled_at_any_point_leaves_the_only_connection_outside_a_tran
     until_idle(&outbox).await.unwrap();
     assert_eq!(numbers(&sink.delivered()), Vec::from_iter(2..10));
 }
+
+#[tokio::test]
+async fn a_publish_that_timed_out_does_not_land_after_the_next() {
+    for place in [Place::sqlite().await, Place::postgres().await] {
+        let options = Outbox::options().publish_timeout(Duration::from_millis(500)).fallback(false);
+        let (outbox, sink) =
+            (options.connect(&Database::new(&place.address()).unwrap()).await.unwrap(), Recorder::new());
+        let application = sea_orm::Database::connect(place.plain_address()).await.unwrap();
+        let lock = sea_orm::TransactionTrait::begin(&application).await.unwrap();
+        let block =
+            if matches!(place, Place::Sqlite(_)) { "delete from outpour_events" } else { "lock outpour.events" };
+        sea_orm::ConnectionTrait::execute_unprepared(&lock, block).await.unwrap();
+        assert!(outbox.publish(numbered(1)).await.unwrap_err().to_string().contains("timed out"));
+        lock.rollback().await.unwrap();
+
+        let _relay = relay(&outbox, &sink).await;
+        outbox.publisher().publish(numbered(2)).unwrap();
+        until_idle(&outbox).await.unwrap();
+        assert_eq!(numbers(&sink.delivered()), [2]);
+    }
+}

@@ -99,6 +99,7 @@ async fn shutdown_goes_on_retrying_until_idle() {
     let relay = relay(&outbox, &sink).await;
     outbox.publisher().publish(numbered(1)).unwrap();
     assert_eq!((relay.shutdown().await.total(), numbers(&sink.delivered())), (0, vec![1]));
+    assert_eq!(outbox.publish(numbered(2)).await.unwrap_err().kind(), ErrorKind::Closed);
 }
 
 #[test]
@@ -170,4 +171,11 @@ async fn a_tenants_handle_stamps_events_and_a_destination_gets_only_its_tenants(
     assert!(outbox.tenant("acme").publisher().publish(numbered(9).tenant("globex")).is_err());
     until_idle(&outbox).await.unwrap();
     assert_eq!((numbers(&acme.delivered()), numbers(&any.delivered())), (vec![0], vec![0, 1]));
+}
+
+#[test]
+fn the_window_is_bounded_in_bytes_too() {
+    let (window, large) = (DeadLetterWindow::default(), numbered(0).data("1".repeat(1 << 20)));
+    (0..300).for_each(|_| window.record(DeadLetter::new("d", large.clone(), 1, "too large")));
+    assert!((56..=64).contains(&window.recent(1000).unwrap().len()));
 }

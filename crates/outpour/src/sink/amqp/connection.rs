@@ -1,6 +1,9 @@
 //! A connection to RabbitMQ whose exchange exists, with a few channels in confirm mode.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use async_rs::Runtime;
 use lapin::{
@@ -10,7 +13,10 @@ use lapin::{
     types::{FieldTable, ShortString},
     uri::AMQPUri,
 };
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
 
 use crate::tls::Tls;
 
@@ -58,6 +64,13 @@ impl Connection {
         channel.exchange_declare(exchange.clone(), ExchangeKind::Topic, options, FieldTable::default()).await?;
         self.put_back(channel);
         Ok(())
+    }
+
+    /// Finishes if the broker has stopped reading from this connection.
+    pub async fn blocked(&self) {
+        while !self.inner.status().blocked() {
+            sleep(Duration::from_millis(100)).await;
+        }
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Channel>> {

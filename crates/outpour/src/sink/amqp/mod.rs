@@ -187,18 +187,26 @@ impl Amqp {
                 .map_err(|error| error.to_string())
         };
         let mut connection = self.link.get(|connection| connection.inner.status().connected(), open).await?;
-        if connection.inner.status().blocked() {
+        let publishing = async {
+            // The client hangs a returned message on whichever confirmation comes next. With the channel to itself, a batch
+            // gets all of its own returns and no others, and can match them by id.
+            let _turn = connection.turns.acquire().await;
+            let channel = connection.channel().await?;
+            let frame_max = connection.inner.configuration().frame_max() as usize;
+            let answers = join_all(batch.iter().map(|message| self.publish(&channel, message, frame_max))).await;
+            connection.put_back(channel);
+            lapin::Result::Ok(answers)
+        };
+        let answers = tokio::select! {
+            biased;
+            () = connection.blocked() => None,
+            answers = publishing => Some(answers.map_err(|error| error.to_string())?),
+        };
+        let Some(answers) = answers else {
+            // A new connection would only be blocked too, and the old one couldn't even be closed.
             connection.went_well();
             return Err("RabbitMQ has blocked publishers, as it does when short of memory or disk".into());
-        }
-        // The client hangs a returned message on whichever confirmation comes next. With the channel to itself, a batch gets
-        // all of its own returns and no others, and can match them by id.
-        let turn = connection.turns.acquire().await;
-        let channel = connection.channel().await.map_err(|error| error.to_string())?;
-        let frame_max = connection.inner.configuration().frame_max() as usize;
-        let answers = join_all(batch.iter().map(|message| self.publish(&channel, message, frame_max))).await;
-        connection.put_back(channel);
-        drop(turn);
+        };
 
         let returns: Vec<_> = answers
             .iter()

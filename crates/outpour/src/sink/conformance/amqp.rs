@@ -182,3 +182,15 @@ async fn in_a_mixed_batch_exactly_the_unwanted_types_are_unroutable() {
     }
     assert_eq!(rig.received().await.len(), 3 * 67);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_broker_that_blocks_publishers_is_said_to_and_is_used_again_afterwards() {
+    let rig = Rabbit::without_a_queue(Some(Broker::rabbitmq())).await.bind(ExchangeKind::Topic, "classic", "#").await;
+    let control = |arguments| tokio::task::block_in_place(|| rig.broker.as_ref().unwrap().control(arguments));
+    control("set_vm_memory_high_watermark 0");
+    let is_blocked =
+        async || matches!(send(&rig, &Event::new("t")).await, Outcome::Retry(reason) if reason.contains("blocked"));
+    eventually("it is blocked", is_blocked).await;
+    control("set_vm_memory_high_watermark 0.4");
+    eventually("it flows", async || send(&rig, &Event::new("t")).await == Outcome::Delivered).await;
+}

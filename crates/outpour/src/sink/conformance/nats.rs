@@ -105,5 +105,7 @@ async fn a_subject_needs_a_stream_and_an_event_cannot_make_it_a_command() {
         matches!(outcomes[..], [Outcome::Retry(_), Outcome::Reject(_), Outcome::Reject(_), Outcome::Reject(_)]),
         "{outcomes:?}"
     );
+    let denied = by_type.send(&[message(Event::new("events.Denied"))]).await;
+    assert!(matches!(&denied[..], [Outcome::Retry(reason)] if reason.contains("isn't permitted")), "{denied:?}");
     logins_and_certificates_are_checked(&url, sink).await;
 }

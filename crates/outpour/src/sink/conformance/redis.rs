@@ -83,3 +83,19 @@ async fn a_stream_is_named_by_its_template_and_can_be_capped() {
     assert!((10..200).contains(&rig.entries("s:a FLUSHALL").await.len()));
     logins_and_certificates_are_checked(&url, sink).await;
 }
+
+#[tokio::test]
+async fn an_oversized_event_is_rejected_even_if_the_limit_cannot_be_asked_for() {
+    let broker = Broker::redis();
+    let limited = Redis::new(&Broker::url("redis", broker.port).replace(Broker::USER, "limited")).unwrap();
+    let large = [message(Event::new("t").data("1".repeat(2 << 20)))];
+    // The server hangs up at once, and now and then its reason is lost with the connection.
+    testkit::eventually("it is rejected", async || matches!(limited.send(&large).await[..], [Outcome::Reject(_)]))
+        .await;
+
+    let anonymous = Redis::new(&format!("redis://localhost:{}", broker.port)).unwrap();
+    assert!(
+        matches!(&anonymous.send(&large).await[..], [Outcome::Retry(reason)] if reason.contains("wants a password"))
+    );
+    assert!(["redis://localhost?db=3", "redis://password@localhost"].iter().all(|url| Redis::new(url).is_err()));
+}

@@ -195,11 +195,19 @@ impl Dialect for Postgres {
     }
 
     async fn write(&self, guard: Statement, then: Vec<Statement>, sync: Synced) -> Result<Rows> {
-        let begin = match sync {
-            Synced::Now => begin!("read committed"),
-            Synced::Later => begin!("read committed", " set local synchronous_commit = off"),
-        };
-        Ok(self.pipeline(begin, vec![(Rendered::write(&guard, &then), None)]).await?.pop().unwrap_or_default())
+        let rendered = Rendered::write(&guard, &then);
+        if sync == Synced::Later {
+            let begin = begin!("read committed", " set local synchronous_commit = off");
+            return Ok(self.pipeline(begin, vec![(rendered, None)]).await?.pop().unwrap_or_default());
+        }
+        // The commit isn't sent ahead. If the caller gives up on an insert that is stuck, it must not land after later ones.
+        let session = self.session().await?;
+        let (begun, rows) =
+            tokio::join!(biased; session.execute(begin!("read committed")), session.fetch(rendered, None));
+        let rows = begun.and(rows)?;
+        session.execute("commit").await?;
+        session.hand_back();
+        Ok(rows)
     }
 
     async fn begin(&self) -> Result<Box<dyn Transaction>> {

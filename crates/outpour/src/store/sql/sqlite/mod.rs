@@ -13,6 +13,8 @@ use async_trait::async_trait;
 use execute::execute;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
+use tokio_util::sync::CancellationToken;
+
 use super::{
     Sql,
     dialect::{Dialect, Lock, Synced, Transaction},
@@ -26,11 +28,7 @@ const WRITER_PATIENCE: Duration = Duration::from_secs(60);
 const IDLE_CONNECTIONS: usize = 4;
 
 pub(crate) fn open(path: &Path) -> Sql {
-    Sql(Arc::new(Sqlite(Arc::new(Shared {
-        path: path.into(),
-        idle: Mutex::default(),
-        writing: tokio::sync::Mutex::new(()),
-    }))))
+    Sql(Arc::new(Sqlite(Arc::new(Shared { path: path.into(), idle: Mutex::default(), writing: Arc::default() }))))
 }
 
 #[derive(Clone)]
@@ -40,7 +38,7 @@ struct Shared {
     path: PathBuf,
     idle: Mutex<Vec<Connection>>,
     /// SQLite makes writers wait by sleeping, so this process's own queue up here instead.
-    writing: tokio::sync::Mutex<()>,
+    writing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Shared {
@@ -142,15 +140,19 @@ impl Dialect for Sqlite {
     }
 
     async fn write(&self, guard: Statement, then: Vec<Statement>, sync: Synced) -> Result<Rows> {
-        let _turn = self.0.writing.lock().await;
+        let turn = self.0.writing.clone().lock_owned().await;
+        // The thread can't be cancelled. If its caller gives up, it rolls back, or at least ends before the next write starts.
+        let abandoned = CancellationToken::new();
+        let _on_drop = abandoned.clone().drop_guard();
         self.with(move |connection| {
+            let _turn = turn;
             connection.pragma_update(None, "synchronous", if sync == Synced::Now { "full" } else { "normal" })?;
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let rows = execute(&transaction, &guard)?;
             for statement in then.iter().filter(|_| !rows.rows.is_empty()) {
                 execute(&transaction, statement)?;
             }
-            transaction.commit().map(|()| rows)
+            if abandoned.is_cancelled() { transaction.rollback() } else { transaction.commit() }.map(|()| rows)
         })
         .await
     }
