@@ -14,7 +14,8 @@ use crate::certificate;
 /// Runs a script as a process group. A line on its input names the signal that ends it; so does the input's end, which means
 /// that no server outlives the tests, however they end.
 const KEEPER: &str = r#"set -m; bash -c "$1" >>server.log 2>&1 </dev/null & group=$!
-    read -r signal; kill -"${signal:-KILL}" -- -$group; wait $group; kill -KILL -- -$group"#;
+    trap 'kill -KILL -- -$group' EXIT
+    read -r signal; kill -"${signal:-KILL}" -- -$group; wait $group"#;
 
 /// Every broker wants [`Broker::USER`] and [`Broker::PASSWORD`], and takes messages of up to 1 MiB.
 pub struct Broker {
