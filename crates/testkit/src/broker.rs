@@ -54,6 +54,12 @@ impl Broker {
         broker
     }
 
+    /// One that wants this login instead, as its `authorization` block has it.
+    pub fn nats_wanting(login: &str) -> Self {
+        let config = format!("listen: 127.0.0.1:{{port}}\nauthorization {{ {login} }}");
+        Self::new(&config, "PATH=$PATH:/usr/sbin exec nats-server -c server.conf")
+    }
+
     pub fn rabbitmq() -> Self {
         let config = "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{tls_port}
             ssl_options.certfile = {pem}\nssl_options.keyfile = {key}\ndefault_user = {user}\ndefault_pass = {password}

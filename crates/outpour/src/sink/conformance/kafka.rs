@@ -167,3 +167,42 @@ async fn the_certificate_is_checked_and_settings_cannot_weaken_delivery() {
         assert!(impatient(&url).property(name, value).is_err_and(|error| !error.to_string().contains("4711")));
     }
 }
+
+/// Plays a broker as far as the login. Returns the mechanism that the client chose, and its first SASL message.
+async fn hear_a_login(listener: tokio::net::TcpListener) -> (String, String) {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let (mut stream, mut mechanism) = (listener.accept().await.unwrap().0, String::new());
+    loop {
+        let mut request = vec![0; stream.read_u32().await.unwrap() as usize];
+        stream.read_exact(&mut request).await.unwrap();
+        let (api, correlation, body) = (request[1], &request[4..8], &request[10 + usize::from(request[9])..]);
+        let answer: &[u8] = match api {
+            // ApiVersions: no error; SaslHandshake and SaslAuthenticate, each in versions 0 to 1.
+            18 => &[0, 0, 3, 0, 17, 0, 0, 0, 1, 0, 0, 36, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0],
+            17 => {
+                mechanism = String::from_utf8(body[2..].into()).unwrap();
+                &[0, 0, 0, 0, 0, 0]
+            }
+            36 => return (mechanism, String::from_utf8(body[4..].into()).unwrap()),
+            other => panic!("request {other} came before the login"),
+        };
+        stream.write_all(&[&(4 + answer.len() as u32).to_be_bytes(), correlation, answer].concat()).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_urls_user_and_password_log_in_with_the_chosen_sasl_mechanism() {
+    for (chosen, mechanism, start) in
+        [(None, "PLAIN", "\0me\0p@ss"), (Some("SCRAM-SHA-512"), "SCRAM-SHA-512", "n,,n=me,r=")]
+    {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let sink = impatient(&format!("kafka://me:p%40ss@{}", listener.local_addr().unwrap()));
+        let sink = chosen.into_iter().fold(sink, |sink, name| sink.property("sasl.mechanism", name).unwrap());
+        let batch = [message(Event::new("t"))];
+        let (heard, first) = tokio::select! {
+            login = hear_a_login(listener) => login,
+            outcome = sink.send(&batch) => panic!("it never logged in: {outcome:?}"),
+        };
+        assert!(heard == mechanism && first.starts_with(start), "{heard}: {first:?}");
+    }
+}

@@ -109,3 +109,22 @@ async fn a_subject_needs_a_stream_and_an_event_cannot_make_it_a_command() {
     assert!(matches!(&denied[..], [Outcome::Retry(reason)] if reason.contains("isn't permitted")), "{denied:?}");
     logins_and_certificates_are_checked(&url, sink).await;
 }
+
+#[tokio::test]
+async fn a_token_or_an_nkey_logs_in() {
+    // These servers have no streams, so that is what a client hears once it is in.
+    let is_let_in = async |sink: Nats| match sink.send(&[message(Event::new("t"))]).await.remove(0) {
+        Outcome::Retry(reason) => reason.contains("no JetStream stream"),
+        other => panic!("{other:?}"),
+    };
+    let broker = Broker::nats_wanting("token: right");
+    let with_token = |token| Nats::new(&format!("nats://{token}@localhost:{}", broker.port)).unwrap();
+    assert!(is_let_in(with_token("right")).await && !is_let_in(with_token("wrong")).await);
+
+    let (known, stranger) = (nkeys::KeyPair::new_user(), nkeys::KeyPair::new_user());
+    let broker = Broker::nats_wanting(&format!("users: [{{ nkey: {} }}]", known.public_key()));
+    let with_seed = |pair: &nkeys::KeyPair| {
+        Nats::new(&format!("nats://localhost:{}", broker.port)).unwrap().credentials(&pair.seed().unwrap()).unwrap()
+    };
+    assert!(is_let_in(with_seed(&known)).await && !is_let_in(with_seed(&stranger)).await);
+}
