@@ -97,10 +97,12 @@ pub struct Manner {
     pub timeout: Duration,
     /// Make one call at a time, with the oldest events that can go, rather than letting keys take turns.
     pub in_log_order: bool,
+    /// A call succeeds or fails as a whole, so the relay splits a batch that fails to find the event at fault.
+    pub all_or_none: bool,
 }
 
 impl Default for Manner {
     fn default() -> Self {
-        Self { batch: 1, concurrency: 64, timeout: Duration::from_secs(30), in_log_order: false }
+        Self { batch: 1, concurrency: 64, timeout: Duration::from_secs(30), in_log_order: false, all_or_none: false }
     }
 }

@@ -70,6 +70,6 @@ impl Sink for Stdout {
 
     fn manner(&self) -> Manner {
         // A write can't be taken back, so timing out on a pager would only print its lines twice.
-        Manner { batch: 512, concurrency: 512, timeout: Duration::MAX, in_log_order: true }
+        Manner { batch: 512, concurrency: 512, timeout: Duration::MAX, in_log_order: true, all_or_none: false }
     }
 }
