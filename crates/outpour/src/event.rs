@@ -131,7 +131,7 @@ impl Event {
         self.validate_data()
     }
 
-    fn validate_headers(&self) -> Result<()> {
+    pub(crate) fn validate_headers(&self) -> Result<()> {
         within("headers", self.headers_json().map_or(0, |json| json.len()), MAX_HEADER_BYTES)?;
         let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
         for (name, value) in &self.headers {

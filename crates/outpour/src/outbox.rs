@@ -91,7 +91,13 @@ impl Outbox {
         {
             return Err(broken("tenant", format!("is another than {ours:?}, whose handle this is")));
         }
+        event.join_current_trace();
         event.validate()
+    }
+
+    /// Succeeds if the outbox's log can be read now. It has no time limit of its own.
+    pub async fn ping(&self) -> Result<()> {
+        self.store.head().await.map(drop)
     }
 
     /// Starts a transaction for importing more events than fit in memory. On SQLite it holds the write lock until it ends.

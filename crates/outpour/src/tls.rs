@@ -11,7 +11,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
-    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
 };
 
@@ -32,13 +32,17 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     roots.into()
 });
 
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange; it is kept as the one small provider that all our clients share"
+)]
+fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
 /// With a `ca_file`, only its certificates are trusted as issuers.
 pub(crate) fn client(trust: Trust, ca_file: Option<&Path>) -> Result<ClientConfig> {
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange; it is kept as the one small provider that all our clients share"
-    )]
-    let provider = Arc::new(ring::default_provider());
+    let provider = Arc::new(provider());
     let algorithms = provider.signature_verification_algorithms;
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(Error::invalid)?;
@@ -65,25 +69,67 @@ impl Tls {
     }
 
     pub fn trusting(current: Option<&Self>, ca_file: &Path) -> Result<Option<Self>> {
-        current.ok_or_else(needless_ca_file)?;
-        Ok(Some(Self(client(Trust::IssuerAndName, Some(ca_file))?.into())))
+        let Self(current) = current.ok_or_else(|| needless("a CA file"))?;
+        let mut config = client(Trust::IssuerAndName, Some(ca_file))?;
+        config.client_auth_cert_resolver = current.client_auth_cert_resolver.clone();
+        Ok(Some(Self(config.into())))
+    }
+
+    pub fn presenting(current: Option<&Self>, cert_file: &Path, key_file: &Path) -> Result<Option<Self>> {
+        let Self(current) = current.ok_or_else(|| needless("a client certificate"))?;
+        let mut config = ClientConfig::clone(current);
+        config.client_auth_cert_resolver =
+            Arc::new(rustls::sign::SingleCertAndKey::from(identity(cert_file, key_file)?));
+        Ok(Some(Self(config.into())))
     }
 }
 
-/// Whoever sets one believes that the connection is encrypted.
+/// Whoever gives such a setting believes that the connection is encrypted.
 #[cfg(feature = "remote")]
-pub(crate) fn needless_ca_file() -> Error {
-    Error::invalid("a CA file needs a URL that uses TLS: https://, amqps://, kafkas://, tls:// or rediss://")
+pub(crate) fn needless(setting: &str) -> Error {
+    Error::invalid(format!("{setting} needs a URL that uses TLS: https://, amqps://, kafkas://, tls:// or rediss://"))
+}
+
+/// A client's certificate chain, and the key that belongs to it.
+#[cfg(feature = "remote")]
+pub(crate) fn identity(cert_file: &Path, key_file: &Path) -> Result<rustls::sign::CertifiedKey> {
+    use rustls::pki_types::{PrivateKeyDer, pem};
+
+    let chain = read_certificates("certificate", cert_file)?;
+    let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| match error {
+        pem::Error::Io(error) => unusable("key", key_file, error),
+        // The parser's own message may quote the key.
+        _ => unusable("key", key_file, "it holds no PEM private key without a passphrase"),
+    })?;
+    rustls::sign::CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => unusable(
+            "key",
+            key_file,
+            format_args!("it is not the key of the first certificate in {}", cert_file.display()),
+        ),
+        rustls::Error::InvalidCertificate(_) => {
+            unusable("certificate", cert_file, format_args!("{error}; it must be X.509 v3"))
+        }
+        error => unusable("key", key_file, error),
+    })
+}
+
+fn unusable(kind: &str, path: &Path, why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("can't use the {kind} file {}: {why}", path.display()))
+}
+
+fn read_certificates(kind: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let certificates: Vec<_> = read.map_err(|error| unusable(kind, path, error))?;
+    if certificates.is_empty() { Err(unusable(kind, path, "it holds no PEM certificate")) } else { Ok(certificates) }
 }
 
 fn read_roots(path: &Path) -> Result<Arc<RootCertStore>> {
-    let unusable =
-        |why: &dyn std::fmt::Display| Error::invalid(format!("can't use the CA file {}: {why}", path.display()));
     let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(path).map_err(|error| unusable(&error))? {
-        roots.add(certificate.map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?;
+    for certificate in read_certificates("CA", path)? {
+        roots.add(certificate).map_err(|error| unusable("CA", path, error))?;
     }
-    if roots.is_empty() { Err(unusable(&"it holds no PEM certificate")) } else { Ok(roots.into()) }
+    Ok(roots.into())
 }
 
 #[derive(Debug)]

@@ -19,7 +19,11 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
@@ -88,13 +92,27 @@ impl Receiver {
 
     /// Accepts everything, over HTTPS.
     pub async fn with_tls() -> Self {
+        Self::secure(None).await
+    }
+
+    /// Like [`Receiver::with_tls`], but only from a client whose certificate `ca.pem` has signed.
+    pub async fn demanding_a_certificate() -> Self {
+        let mut issuers = RootCertStore::empty();
+        issuers.add(CertificateDer::from_pem_file(crate::certificate("ca.pem")).unwrap()).unwrap();
+        Self::secure(Some(issuers)).await
+    }
+
+    async fn secure(client_issuers: Option<RootCertStore>) -> Self {
         let chain = vec![CertificateDer::from_pem_file(crate::certificate("localhost.pem")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(crate::certificate("localhost.key")).unwrap();
         #[expect(deprecated, reason = "the same provider as the library's")]
-        let provider = rustls::crypto::ring::default_provider().into();
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let clients = client_issuers.map_or_else(WebPkiClientVerifier::no_client_auth, |issuers| {
+            WebPkiClientVerifier::builder_with_provider(issuers.into(), provider.clone()).build().unwrap()
+        });
         let builder =
             rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
-        let config = builder.with_no_client_auth().with_single_cert(chain, key).unwrap();
+        let config = builder.with_client_cert_verifier(clients).with_single_cert(chain, key).unwrap();
         Self::start(Some(Arc::new(config).into()), Box::new(|_| 204.into())).await
     }
 

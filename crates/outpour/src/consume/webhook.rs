@@ -1,4 +1,4 @@
-//! Verifies a webhook's signature, and reads its event.
+//! Verifies a webhook's signature, and reads its events.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +10,12 @@ use super::Version;
 use crate::{
     Error, Event, Result,
     sink::is_reserved_header,
-    wire::{SigningKey, attributes::REPLAY, is_signed_by},
+    wire::{
+        SigningKey,
+        attributes::REPLAY,
+        envelope::{self, Envelope},
+        is_signed_by,
+    },
 };
 
 /// How far a request's timestamp may be from now, which limits how long a captured request can be sent again.
@@ -29,11 +34,11 @@ const TOLERANCE: Duration = Duration::from_mins(5);
 /// ```
 pub struct Webhook(Vec<SigningKey>);
 
-/// A request whose signature is good. That covers the event's id and data; for the rest, trust the connection.
+/// An event from a request whose signature is good.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Received {
-    /// The event. Its headers are the request's, less those of Outpour, of the connection and of authentication.
+    /// The event. Unless it is wholly signed, its headers are the request's, less those of Outpour, of the connection and of authentication.
     pub event: Event,
     /// The outbox that it came from.
     pub source: Option<String>,
@@ -41,6 +46,8 @@ pub struct Received {
     pub sequence: Option<String>,
     /// How many times it has been replayed.
     pub replay: u32,
+    /// Whether it came as a structured CloudEvent. If not, the signature covers only its id and data.
+    pub is_wholly_signed: bool,
 }
 
 impl Received {
@@ -63,49 +70,100 @@ impl Webhook {
         if keys.is_empty() { Err(Error::invalid("a webhook needs a secret")) } else { Ok(Self(keys)) }
     }
 
-    /// Pass the body exactly as it arrived. Answer an error with 401, which the relay retries.
+    /// Reads a request with one event. Pass the body exactly as it arrived. Answer an error with 401, which the relay retries.
     pub fn verify(&self, headers: &HeaderMap, body: impl Into<Bytes>) -> Result<Received> {
         let body = body.into();
-        let plain = |name| headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok());
-        let decoded =
-            |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned());
-        let bad = |name| Error::invalid(format!("the request's {name} header is missing or malformed"));
+        let id = self.signed_id(headers, &body)?;
+        match structured_type(headers) {
+            Some(envelope::BATCH) => Err(Error::invalid("the request is a batch; read it with `verify_all`")),
+            Some(envelope::ONE) => {
+                let received = serde_json::from_slice(&body).and_then(Envelope::open).map_err(not_cloudevents)?;
+                belongs_to(id, &received.event.id.to_string()).map(|()| received)
+            }
+            _ => read_binary(id, headers, body),
+        }
+    }
 
-        let id = plain("webhook-id").ok_or_else(|| bad("webhook-id"))?;
-        let timestamp = plain("webhook-timestamp")
-            .and_then(|seconds| seconds.parse().ok())
-            .ok_or_else(|| bad("webhook-timestamp"))?;
+    /// Like [`Webhook::verify`], for a request in any format, batches included.
+    pub fn verify_all(&self, headers: &HeaderMap, body: impl Into<Bytes>) -> Result<Vec<Received>> {
+        let body = body.into();
+        if structured_type(headers) != Some(envelope::BATCH) {
+            return self.verify(headers, body).map(|received| vec![received]);
+        }
+        let id = self.signed_id(headers, &body)?;
+        let envelopes: Vec<Envelope<'_>> = serde_json::from_slice(&body).map_err(not_cloudevents)?;
+        let all: Vec<_> =
+            envelopes.into_iter().map(Envelope::open).collect::<Result<_, _>>().map_err(not_cloudevents)?;
+        belongs_to(id, &envelope::batch_id(all.iter().map(|received| (received.event.id, received.replay))))
+            .map(|()| all)
+    }
+
+    fn signed_id<'a>(&self, headers: &'a HeaderMap, body: &[u8]) -> Result<&'a str> {
+        let required = |name| plain(headers, name).ok_or_else(|| bad(name));
+        let id = required("webhook-id")?;
+        let timestamp = required("webhook-timestamp")?.parse().map_err(|_| bad("webhook-timestamp"))?;
         if SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().abs_diff(timestamp) > TOLERANCE.as_secs() {
             return Err(Error::invalid("the request's webhook-timestamp is more than five minutes from now"));
         }
-        if !is_signed_by(
-            &self.0,
-            plain("webhook-signature").ok_or_else(|| bad("webhook-signature"))?,
-            id,
-            timestamp,
-            &body,
-        ) {
+        if !is_signed_by(&self.0, required("webhook-signature")?, id, timestamp, body) {
             return Err(Error::invalid("the request's signature doesn't match its body and any secret"));
         }
-
-        let own = headers.iter().filter(|(name, _)| {
-            !is_reserved_header(name) && !matches!(name.as_str(), "authorization" | "cookie" | "user-agent")
-        });
-        let event = Event {
-            id: id.parse().map_err(|_| bad("webhook-id"))?,
-            time: plain("ce-time").and_then(|time| time.parse().ok()).ok_or_else(|| bad("ce-time"))?,
-            event_type: decoded("ce-type").ok_or_else(|| bad("ce-type"))?,
-            key: decoded("ce-subject"),
-            tenant: decoded("ce-tenant"),
-            headers: own
-                .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
-                .collect(),
-            content_type: plain("content-type")
-                .filter(|&content_type| content_type != crate::event::JSON)
-                .map(String::from),
-            data: Some(body).filter(|body| !body.is_empty()),
-        };
-        let replay = plain(REPLAY).and_then(|count| count.parse().ok()).unwrap_or(0);
-        Ok(Received { event, source: decoded("ce-source"), sequence: decoded("ce-sequence"), replay })
+        Ok(id)
     }
+}
+
+fn plain<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    str::from_utf8(headers.get(name)?.as_bytes()).ok()
+}
+
+fn bad(name: &str) -> Error {
+    Error::invalid(format!("the request's {name} header is missing or malformed"))
+}
+
+/// `None` in binary mode, where the data may itself be a CloudEvent.
+fn structured_type(headers: &HeaderMap) -> Option<&str> {
+    plain(headers, "content-type").filter(|_| !headers.contains_key("ce-id"))?.split(';').next().map(str::trim)
+}
+
+fn not_cloudevents(error: serde_json::Error) -> Error {
+    Error::invalid(format!("the request's body is not CloudEvents as Outpour writes them: {error}"))
+}
+
+/// The content type isn't signed, so without this an event's data could be passed off as other events.
+fn belongs_to(signed_id: &str, id_of_body: &str) -> Result<()> {
+    if signed_id == id_of_body {
+        Ok(())
+    } else {
+        Err(Error::invalid("the request's webhook-id is not that of its body"))
+    }
+}
+
+fn read_binary(id: &str, headers: &HeaderMap, body: Bytes) -> Result<Received> {
+    let decoded =
+        |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy().into_owned());
+    let own = headers.iter().filter(|(name, _)| {
+        !is_reserved_header(name) && !matches!(name.as_str(), "authorization" | "cookie" | "user-agent")
+    });
+    let event = Event {
+        id: id.parse().map_err(|_| bad("webhook-id"))?,
+        time: plain(headers, "ce-time").and_then(|time| time.parse().ok()).ok_or_else(|| bad("ce-time"))?,
+        event_type: decoded("ce-type").ok_or_else(|| bad("ce-type"))?,
+        key: decoded("ce-subject"),
+        tenant: decoded("ce-tenant"),
+        headers: own
+            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+            .collect(),
+        content_type: plain(headers, "content-type")
+            .filter(|&content_type| content_type != crate::event::JSON)
+            .map(String::from),
+        data: Some(body).filter(|body| !body.is_empty()),
+    };
+    let replay = plain(headers, REPLAY).and_then(|count| count.parse().ok()).unwrap_or(0);
+    Ok(Received {
+        event,
+        source: decoded("ce-source"),
+        sequence: decoded("ce-sequence"),
+        replay,
+        is_wholly_signed: false,
+    })
 }

@@ -37,7 +37,8 @@ impl Outbox {
 
 impl Deferred {
     /// Adds an event after the others. Its limits are checked by `publish`.
-    pub fn add(&mut self, event: Event) {
+    pub fn add(&mut self, mut event: Event) {
+        event.join_current_trace();
         self.events.push(event);
     }
 

@@ -23,6 +23,13 @@ use crate::{
 
 pub(super) type Published = Result<Vec<Receipt>, PublishError>;
 
+/// What the caller of a job waits for.
+pub(super) enum Reply {
+    /// With the fallback, if that is on.
+    Receipts(oneshot::Sender<Published>),
+    Recorded(oneshot::Sender<Result<()>>),
+}
+
 /// What [`Outbox::publish`] did with an event.
 #[derive(Debug, Clone)]
 #[must_use = "the event may not have been recorded; see `is_recorded`"]
@@ -137,15 +144,39 @@ impl Outbox {
         if let Err(error) = events.iter_mut().try_for_each(|event| self.admit(event)) {
             return Err(PublishError::new(error, events));
         }
+        let (reply, published) = oneshot::channel();
+        self.queue(events, Reply::Receipts(reply))?;
+        published.await.unwrap_or_else(|_| Err(PublishError::new(Error::closed(), Vec::new())))
+    }
+
+    /// Records events in order, all or none, for a caller who can try again: it shares commits as [`Outbox::publish`] does, but
+    /// never sends directly. If the commit itself timed out, it may still land.
+    ///
+    /// The call checks and queues the events, so make it on a blocking thread if they are large. The future only waits.
+    pub fn record_all(&self, mut events: Vec<Event>) -> impl Future<Output = Result<Vec<Uuid>>> + Send + use<> {
+        let ids = events.iter().map(|event| event.id).collect();
+        let (reply, recorded) = oneshot::channel();
+        let admitted = events.iter_mut().zip(1..).try_for_each(|(event, nth): (_, usize)| {
+            self.admit(event).map_err(|error| Error::invalid(format!("event {nth}: {error}")))
+        });
+        let queued = admitted.and_then(|()| match events.is_empty() {
+            true => Ok(_ = reply.send(Ok(()))),
+            false => self.queue(events, Reply::Recorded(reply)).map_err(Error::from),
+        });
+        async {
+            queued?;
+            recorded.await.map_err(|_| Error::closed())?.map(|()| ids)
+        }
+    }
+
+    fn queue(&self, events: Vec<Event>, reply: Reply) -> Result<(), PublishError> {
         if !self.store.is_durable() && self.publisher().is_closed() {
             return Err(PublishError::new(Error::closed(), events));
         }
         self.writer.start();
-        let (reply, published) = oneshot::channel();
         let under_way = UnderWay::new(&self.writer.publishing, events.len());
         let job = Awaited { events, deadline: Instant::now() + self.writer.timeout, reply, under_way };
-        self.writer.awaited.send(job).map_err(|unsent| PublishError::new(Error::closed(), unsent.0.events))?;
-        published.await.unwrap_or_else(|_| Err(PublishError::new(Error::closed(), Vec::new())))
+        self.writer.awaited.send(job).map_err(|unsent| PublishError::new(Error::closed(), unsent.0.events))
     }
 }
 
@@ -193,6 +224,10 @@ impl Fallback {
 
     /// Answers a job whose recording is over.
     pub(super) fn conclude(self: &Arc<Self>, Awaited { events, reply, under_way, .. }: Awaited, recorded: Result<()>) {
+        let reply = match reply {
+            Reply::Receipts(reply) => reply,
+            Reply::Recorded(reply) => return drop(reply.send(recorded)),
+        };
         // If the caller has gone, only the log can say that events are lost.
         let answer = move |published| {
             let _under_way = under_way;

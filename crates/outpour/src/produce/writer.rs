@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    publish::{Fallback, Published, UnderWay},
+    publish::{Fallback, Reply, UnderWay},
     publisher::Counters,
     room::{Place, Room},
 };
@@ -30,11 +30,11 @@ const GROUP_EVENTS: usize = 5000;
 const GROUP_BYTES: usize = 4 << 20;
 const LOOKS_BEFORE_PARKING: usize = 250;
 
-/// From `publish` or `deferred`. Once sent to the worker it is seen through, whatever becomes of the caller.
+/// From `publish`, `deferred` or `record_all`. Once sent to the worker it is seen through, whatever becomes of the caller.
 pub(super) struct Awaited {
     pub events: Vec<Event>,
     pub deadline: Instant,
-    pub reply: oneshot::Sender<Published>,
+    pub reply: Reply,
     pub under_way: UnderWay,
 }
 

@@ -148,11 +148,24 @@ impl Kafka {
 
     /// Trusts the certificates in this PEM file as issuers, in place of the system's.
     pub fn ca_file(self, path: impl AsRef<Path>) -> Result<Self> {
-        if !self.config.get("security.protocol").is_some_and(|protocol| protocol.to_lowercase().ends_with("ssl")) {
-            return Err(tls::needless_ca_file());
-        }
+        self.insist_on_tls("a CA file")?;
         tls::client(Trust::IssuerAndName, Some(path.as_ref()))?;
         self.property("ssl.ca.location", &path.as_ref().to_string_lossy())
+    }
+
+    /// Shows this certificate to a server that asks for one. Both files are PEM, and may be the same.
+    pub fn client_certificate(self, cert_file: impl AsRef<Path>, key_file: impl AsRef<Path>) -> Result<Self> {
+        self.insist_on_tls("a client certificate")?;
+        tls::identity(cert_file.as_ref(), key_file.as_ref())?;
+        self.property("ssl.certificate.location", &cert_file.as_ref().to_string_lossy())?
+            .property("ssl.key.location", &key_file.as_ref().to_string_lossy())
+    }
+
+    fn insist_on_tls(&self, setting: &str) -> Result<()> {
+        match self.config.get("security.protocol") {
+            Some(protocol) if protocol.to_lowercase().ends_with("ssl") => Ok(()),
+            _ => Err(tls::needless(setting)),
+        }
     }
 
     async fn produce(&self, message: &Message, topic: &str, alone: bool) -> Result<(), (Option<Code>, String)> {

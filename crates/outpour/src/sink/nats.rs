@@ -109,6 +109,11 @@ impl Nats {
         Ok(Self { tls: Tls::trusting(self.tls.as_ref(), path.as_ref())?, ..self })
     }
 
+    /// Shows this certificate to a server that asks for one. Both files are PEM, and may be the same.
+    pub fn client_certificate(self, cert_file: impl AsRef<Path>, key_file: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { tls: Tls::presenting(self.tls.as_ref(), cert_file.as_ref(), key_file.as_ref())?, ..self })
+    }
+
     fn options(&self) -> std::io::Result<ConnectOptions> {
         let options = match (
             self.credentials.as_ref().map(ExposeSecret::expose_secret),

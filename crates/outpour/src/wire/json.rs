@@ -30,7 +30,7 @@ struct Written<'a> {
 }
 
 #[derive(Serialize)]
-enum Data<'a> {
+pub(super) enum Data<'a> {
     #[serde(rename = "data")]
     Json(Cow<'a, RawValue>),
     #[serde(rename = "data")]
@@ -40,16 +40,23 @@ enum Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    fn of(bytes: &'a [u8], is_json: bool) -> Self {
+    pub fn of(bytes: &'a [u8], is_json: bool) -> Self {
         let data = str::from_utf8(bytes).ok().and_then(|text| match is_json {
             false => Some(Self::Text(text)),
-            // In JSON a line break can only be white space.
-            true if text.contains(['\n', '\r']) => {
-                RawValue::from_string(text.replace(['\n', '\r'], " ")).ok().map(|json| Self::Json(Cow::Owned(json)))
-            }
             true => serde_json::from_str(text).ok().map(|json| Self::Json(Cow::Borrowed(json))),
         });
         data.unwrap_or_else(|| Self::Binary(BASE64_STANDARD.encode(bytes)))
+    }
+
+    fn on_one_line(self) -> Self {
+        match &self {
+            // In JSON a line break can only be white space.
+            Self::Json(json) if json.get().contains(['\n', '\r']) => {
+                RawValue::from_string(json.get().replace(['\n', '\r'], " "))
+                    .map_or(self, |json| Self::Json(Cow::Owned(json)))
+            }
+            _ => self,
+        }
     }
 }
 
@@ -63,7 +70,7 @@ impl Serialize for Event {
             time: self.time,
             headers: &self.headers,
             content_type: self.content_type.as_deref(),
-            data: self.data.as_deref().map(|data| Data::of(data, self.is_json())),
+            data: self.data.as_deref().map(|data| Data::of(data, self.is_json()).on_one_line()),
         };
         written.serialize(serializer)
     }

@@ -127,6 +127,11 @@ impl Amqp {
         Ok(Self { tls: Tls::trusting(self.tls.as_ref(), path.as_ref())?, ..self })
     }
 
+    /// Shows this certificate to a server that asks for one. Both files are PEM, and may be the same.
+    pub fn client_certificate(self, cert_file: impl AsRef<Path>, key_file: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { tls: Tls::presenting(self.tls.as_ref(), cert_file.as_ref(), key_file.as_ref())?, ..self })
+    }
+
     /// The error is the reason why this event can never be sent.
     fn envelope(&self, message: &Message, frame_max: usize) -> Result<(ShortString, BasicProperties), String> {
         let event = message.event();

@@ -55,7 +55,8 @@ pub(super) fn event_from(mut headers: BTreeMap<String, String>, prefix: &str, da
             && take("source").is_some()
             && take("sequence").is_some()
     );
-    event.headers = headers.into_iter().filter(|(name, _)| name.starts_with("x-")).collect();
+    event.headers =
+        headers.into_iter().filter(|(name, _)| name.starts_with("x-") || name.starts_with("trace")).collect();
     event.data = data.map(bytes::Bytes::copy_from_slice);
     event
 }

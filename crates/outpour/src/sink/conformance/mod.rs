@@ -61,6 +61,13 @@ async fn attributes_stay_text(rig: impl Rig) {
     );
 }
 
+async fn a_trace_reaches_the_other_side(rig: impl Rig) {
+    let mut sent = Event::new("t");
+    sent.join_trace("00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", Some("a=1,b=2"));
+    assert_eq!((send(&rig, &sent).await, sent.headers.len()), (Outcome::Delivered, 2));
+    assert_eq!(rig.received().await.remove(0).headers, sent.headers);
+}
+
 async fn concurrent_batches_get_one_outcome_for_each_message(rig: impl Rig) {
     let size = rig.sink().manner().batch.min(10);
     let batches: Vec<Vec<_>> = (0..20).map(|_| (0..size).map(|_| message(Event::new("t"))).collect()).collect();
@@ -92,7 +99,7 @@ async fn a_dropped_call_does_not_spoil_the_next(rig: impl Rig) {
 macro_rules! conformance {
     ($rig:ty) => {
         conformance!($rig: payloads_arrive_byte_for_byte attributes_stay_text concurrent_batches_get_one_outcome_for_each_message
-            an_absent_other_side_means_retry_and_the_sink_recovers_by_itself a_dropped_call_does_not_spoil_the_next);
+            a_trace_reaches_the_other_side an_absent_other_side_means_retry_and_the_sink_recovers_by_itself a_dropped_call_does_not_spoil_the_next);
     };
     ($rig:ty: $($test:ident)*) => {$(
         #[tokio::test(flavor = "multi_thread")]

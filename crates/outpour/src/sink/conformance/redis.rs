@@ -99,3 +99,18 @@ async fn an_oversized_event_is_rejected_even_if_the_limit_cannot_be_asked_for() 
     );
     assert!(["redis://localhost?db=3", "redis://password@localhost"].iter().all(|url| Redis::new(url).is_err()));
 }
+
+#[tokio::test]
+async fn a_server_that_demands_a_certificate_gets_ours() {
+    let broker = Broker::redis();
+    let client = ::redis::Client::open(Broker::url("redis", broker.port)).unwrap();
+    let mut demand = ::redis::cmd("CONFIG");
+    demand.arg(&["SET", "tls-auth-clients", "yes", "tls-ca-cert-file", certificate("ca.pem").to_str().unwrap()]);
+    demand.exec_async(&mut client.get_multiplexed_async_connection().await.unwrap()).await.unwrap();
+
+    let (url, batch) = (Broker::url("rediss", broker.tls_port), [message(Event::new("t"))]);
+    assert!(matches!(sink(&url, "ca.pem").send(&batch).await[..], [Outcome::Retry(_)]));
+    let known =
+        Redis::new(&url).unwrap().client_certificate(certificate("localhost.pem"), certificate("localhost.key"));
+    assert_eq!(known.unwrap().ca_file(certificate("ca.pem")).unwrap().send(&batch).await, [Outcome::Delivered]);
+}

@@ -48,6 +48,11 @@ impl Connector {
         Ok(())
     }
 
+    pub fn present(&mut self, cert_file: &Path, key_file: &Path) -> Result<()> {
+        self.tls = Tls::presenting(self.tls.as_ref(), cert_file, key_file)?;
+        Ok(())
+    }
+
     /// The proxy to which requests are addressed, as opposed to one that they tunnel through.
     pub fn forwarding_proxy(&self) -> Option<&Intercept> {
         self.proxy.as_ref().filter(|_| self.tls.is_none())

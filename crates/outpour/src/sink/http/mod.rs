@@ -1,6 +1,7 @@
-//! Posts each event to a URL.
+//! Posts events to a URL.
 
 mod answer;
+mod batch;
 mod connect;
 mod pool;
 mod request;
@@ -11,14 +12,31 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::future::join_all;
 use http::{HeaderName, HeaderValue, header};
 
 pub(crate) use self::request::is_reserved_header;
-use self::{answer::Secrets, connect::Connector, pool::Pool, request::Template};
-use super::{Sink, remote::Endpoint};
+use self::{
+    answer::Secrets,
+    connect::Connector,
+    pool::Pool,
+    request::{Built, Template},
+};
+use super::{Manner, Sink, remote::Endpoint};
 use crate::{Error, Message, Outcome, Result, wire::SigningKey};
 
-/// A webhook: one `POST` for each event, over HTTP or HTTPS, on connections that are kept alive.
+/// The relay keeps no more events than this in flight.
+const MAX_BATCH: usize = 10_000;
+const BATCHES_IN_FLIGHT: usize = 4;
+
+#[derive(Clone, Copy)]
+enum Format {
+    Binary,
+    Structured,
+    Batches(usize),
+}
+
+/// A webhook: one `POST` for each event or [batch](Http::batch), over HTTP or HTTPS, on connections that are kept alive.
 ///
 /// Requests carry [Standard Webhooks](https://www.standardwebhooks.com/) and CloudEvents headers. Redirects are not
 /// followed. `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` are obeyed, except for loopback addresses.
@@ -28,6 +46,7 @@ pub struct Http {
     template: Template,
     secrets: Secrets,
     pool: Pool,
+    format: Format,
 }
 
 impl Http {
@@ -39,7 +58,7 @@ impl Http {
         let connector = Connector::new(&uri)?;
         let template = Template::new(&uri, connector.forwarding_proxy());
         secrets.add_proxy(connector.forwarding_proxy());
-        let mut this = Self { connector, template, secrets, pool: Pool::default() };
+        let mut this = Self { connector, template, secrets, pool: Pool::default(), format: Format::Binary };
         if let Some(secret) = endpoint.password.as_ref().or(endpoint.user.as_ref()) {
             this.secrets.add(secret);
             let credentials =
@@ -79,8 +98,53 @@ impl Http {
         Ok(self)
     }
 
+    /// Shows this certificate to a server that asks for one. Both files are PEM, and may be the same.
+    pub fn client_certificate(mut self, cert_file: impl AsRef<Path>, key_file: impl AsRef<Path>) -> Result<Self> {
+        self.connector.present(cert_file.as_ref(), key_file.as_ref())?;
+        Ok(self)
+    }
+
+    /// Sends each event as a CloudEvent in structured mode, so that the signature covers its attributes and headers too.
+    pub fn cloudevents(self) -> Self {
+        match self.format {
+            Format::Binary => Self { format: Format::Structured, ..self },
+            Format::Structured | Format::Batches(_) => self,
+        }
+    }
+
+    /// Sends arrays of up to so many [structured CloudEvents](Http::cloudevents), and of up to 1 MiB unless one event is larger.
+    /// It never waits for a batch to fill.
+    pub fn batch(self, most: usize) -> Result<Self> {
+        if !(1..=MAX_BATCH).contains(&most) {
+            return Err(Error::invalid(format!("a batch must have from 1 to {MAX_BATCH} events")));
+        }
+        Ok(Self { format: Format::Batches(most), ..self })
+    }
+
     async fn post(&self, message: &Message) -> Outcome {
-        let request = match self.template.request(message) {
+        self.exchange(match self.format {
+            Format::Binary => self.template.binary(message),
+            Format::Structured | Format::Batches(_) => self.template.structured(message),
+        })
+        .await
+    }
+
+    /// Each message gets the outcome of the request that it was in.
+    async fn post_batches(&self, messages: &[Message]) -> Vec<Outcome> {
+        let batches = match batch::pack(messages) {
+            Ok(batches) => batches,
+            Err(error) => return vec![Outcome::Reject(request::unwritable(error)); messages.len()],
+        };
+        // Side by side, since they share one time-out. No two messages have the same key.
+        let posts = batches.into_iter().map(|batch| async {
+            let count = batch.messages.len();
+            vec![self.exchange(self.template.batch(batch)).await; count]
+        });
+        join_all(posts).await.concat()
+    }
+
+    async fn exchange(&self, request: Built) -> Outcome {
+        let request = match request {
             Ok(request) => request,
             Err(reason) => return Outcome::Reject(reason),
         };
@@ -94,7 +158,17 @@ impl Http {
 #[async_trait]
 impl Sink for Http {
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
-        super::each(batch, |message| async { Err(self.post(message).await) }).await
+        match self.format {
+            Format::Batches(_) => self.post_batches(batch).await,
+            _ => super::each(batch, |message| async { Err(self.post(message).await) }).await,
+        }
+    }
+
+    fn manner(&self) -> Manner {
+        let usual = Manner::default();
+        let Format::Batches(batch) = self.format else { return usual };
+        let concurrency = (BATCHES_IN_FLIGHT * batch).clamp(usual.concurrency, MAX_BATCH);
+        Manner { batch, concurrency, all_or_none: true, ..usual }
     }
 }
 

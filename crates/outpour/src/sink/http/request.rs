@@ -1,4 +1,4 @@
-//! Builds the request for a message.
+//! Builds the request for a message or a batch.
 
 use std::time::SystemTime;
 
@@ -7,9 +7,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
 use http_body_util::Full;
 use hyper_util::client::proxy::matcher::Intercept;
 
+use super::batch::Batch;
 use crate::{
     Message,
-    wire::{self, SigningKey, attributes},
+    wire::{self, SigningKey, attributes, envelope},
 };
 
 /// They follow [`attributes::ATTRIBUTES`].
@@ -38,6 +39,9 @@ pub(crate) fn is_reserved_header(name: &HeaderName) -> bool {
         || matches!(name, "upgrade" | "expect" | "te" | "trailer")
 }
 
+/// The error is the reason why it can never be sent.
+pub(super) type Built = Result<Request<Full<Bytes>>, String>;
+
 /// All of a request that is the same for every event.
 pub(super) struct Template {
     target: Uri,
@@ -56,49 +60,75 @@ impl Template {
         Self { target: path.map_or_else(|| uri.clone(), |path| path.clone().into()), headers, keys: Vec::new() }
     }
 
-    /// The error is the reason why this event can never be sent.
-    pub fn request(&self, message: &Message) -> Result<Request<Full<Bytes>>, String> {
-        let event = message.event();
-        let body = event.data.clone().unwrap_or_default();
-        let mut headers = HeaderMap::with_capacity(self.headers.len() + event.headers.len() + 12);
+    /// The data is the body, and the attributes are headers.
+    pub fn binary(&self, message: &Message) -> Built {
+        let (event, values) = (message.event(), attributes::attribute_values(message));
+        let id = values[1].as_deref().unwrap_or_default();
+        let mut request = self.signed(id, event.media_type(), event.data.clone().unwrap_or_default())?;
+        for (name, value) in NAMES.iter().zip(&values).filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+            set(request.headers_mut(), name.clone(), &attributes::escaped(value))?;
+        }
+        self.pass_on(message, request.headers_mut(), |_| true)?;
+        Ok(request)
+    }
+
+    pub fn structured(&self, message: &Message) -> Built {
+        let body = envelope::write(message).map_err(unwritable)?;
+        let mut request = self.signed(&message.event().id.to_string(), envelope::ONE, body.into())?;
+        // A header such as content-encoding describes the data, which is no longer the body.
+        self.pass_on(message, request.headers_mut(), |name| !name.as_str().starts_with("content-"))?;
+        Ok(request)
+    }
+
+    pub fn batch(&self, batch: Batch<'_>) -> Built {
+        let id = envelope::batch_id(batch.messages.iter().map(|message| (message.event().id, message.replay())));
+        self.signed(&id, envelope::BATCH, batch.body.into())
+    }
+
+    fn signed(&self, id: &str, content_type: &str, body: Bytes) -> Built {
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + 16);
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
-
-        let mut set = |name: HeaderName, value: &str| match HeaderValue::from_bytes(value.as_bytes()) {
-            Ok(value) => Ok(_ = headers.insert(name, value)),
-            Err(_) => Err(format!("the event's {name} can't be an HTTP header")),
-        };
-        let values = attributes::attribute_values(message);
-        for (name, value) in NAMES.iter().zip(&values).filter_map(|(name, value)| Some((name, value.as_ref()?))) {
-            set(name.clone(), &attributes::escaped(value))?;
-        }
-        let (id, timestamp) =
-            (values[1].as_deref().unwrap_or_default(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-        set(header::CONTENT_TYPE, event.media_type())?;
-        set(const { HeaderName::from_static("webhook-id") }, id)?;
+        let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        set(&mut headers, header::CONTENT_TYPE, content_type)?;
+        set(&mut headers, const { HeaderName::from_static("webhook-id") }, id)?;
         if !self.keys.is_empty() {
-            set(
-                const { HeaderName::from_static("webhook-signature") },
-                &wire::signatures(&self.keys, id, timestamp, &body),
-            )?;
+            let signatures = wire::signatures(&self.keys, id, timestamp, &body);
+            set(&mut headers, const { HeaderName::from_static("webhook-signature") }, &signatures)?;
         }
         headers.insert(const { HeaderName::from_static("webhook-timestamp") }, timestamp.into());
         headers.insert(header::CONTENT_LENGTH, body.len().into());
-        if message.replay() > 0 {
-            headers.insert(attributes::REPLAY, message.replay().into());
-        }
-        for (name, value) in &event.headers {
-            let unusable = || format!("the event's header {name:?} can't be an HTTP header");
-            let name: HeaderName = name.parse().map_err(|_| unusable())?;
-            if !is_reserved_header(&name) && !self.headers.contains_key(&name) {
-                headers.append(name, HeaderValue::from_bytes(value.as_bytes()).map_err(|_| unusable())?);
-            }
-        }
 
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (Method::POST, self.target.clone(), headers);
         Ok(request)
     }
+
+    /// Adds the replay number, and those of the event's own headers that are free and that `fits` lets through.
+    fn pass_on(&self, message: &Message, headers: &mut HeaderMap, fits: fn(&HeaderName) -> bool) -> Result<(), String> {
+        if message.replay() > 0 {
+            headers.insert(attributes::REPLAY, message.replay().into());
+        }
+        for (name, value) in &message.event().headers {
+            let unusable = || format!("the event's header {name:?} can't be an HTTP header");
+            let name: HeaderName = name.parse().map_err(|_| unusable())?;
+            if fits(&name) && !is_reserved_header(&name) && !self.headers.contains_key(&name) {
+                headers.append(name, HeaderValue::from_bytes(value.as_bytes()).map_err(|_| unusable())?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn set(headers: &mut HeaderMap, name: HeaderName, value: &str) -> Result<(), String> {
+    let value =
+        HeaderValue::from_bytes(value.as_bytes()).map_err(|_| format!("the event's {name} can't be an HTTP header"))?;
+    headers.insert(name, value);
+    Ok(())
+}
+
+pub(super) fn unwritable(error: serde_json::Error) -> String {
+    format!("the event can't be written as a CloudEvent: {error}")
 }

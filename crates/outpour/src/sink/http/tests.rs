@@ -137,3 +137,53 @@ async fn https_checks_the_issuer_and_the_name() {
     }
     assert_eq!(receiver.count(), 0);
 }
+
+#[tokio::test]
+async fn a_batch_is_bounded_in_bytes_and_each_message_gets_its_requests_outcome() {
+    let receiver = Receiver::answering(|request| if request.text().contains("\"bad\"") { 400 } else { 204 }).await;
+    let sink = Http::new(&receiver.url).unwrap().batch(100).unwrap();
+    let manner = sink.manner();
+    assert_eq!((manner.batch, manner.concurrency, manner.all_or_none), (100, 400, true));
+
+    let sized =
+        |(name, kilobytes): (&str, usize)| message(Event::new(name).json(&"x".repeat(kilobytes * 1000)).unwrap());
+    let outcomes = sink.send(&[("t", 500), ("t", 500), ("t", 500), ("bad", 1), ("t", 2000), ("t", 1)].map(sized)).await;
+    let delivered = Vec::from_iter(outcomes.iter().map(|outcome| *outcome == Outcome::Delivered));
+    assert_eq!((delivered, receiver.count()), (vec![true, true, false, false, true, true], 4));
+}
+
+#[tokio::test]
+async fn only_a_repeat_of_a_batch_has_its_id() {
+    let receiver = Receiver::accepting().await;
+    let sink = Http::new(&receiver.url).unwrap().batch(2).unwrap();
+    let [a, b] = [Event::new("a"), Event::new("b")].map(message);
+    let replayed = Message { replay: 1, ..b.clone() };
+    for batch in [&[a.clone(), b.clone()][..], &[b, a.clone()], std::slice::from_ref(&a), &[a.clone(), replayed]] {
+        sink.send(batch).await;
+    }
+    let ids = Vec::from_iter(receiver.requests().iter().map(|request| request.header("webhook-id").to_owned()));
+    assert!(ids[0] == ids[1] && ids[0] != ids[2] && ids[0] != ids[3], "{ids:?}");
+}
+
+#[tokio::test]
+async fn the_verifier_reads_every_format_and_never_takes_data_for_an_envelope() {
+    const SECRET: &str = "whsec_b3V0cG91cg==";
+    let (receiver, verifier) = (Receiver::accepting().await, crate::consume::Webhook::new([SECRET]).unwrap());
+    let sink = || Http::new(&receiver.url).unwrap().secret(SECRET).unwrap();
+    let inner = crate::wire::envelope::write(&message(Event::new("forged"))).unwrap();
+    let event = Event::new("t").key("k").content_type("application/cloudevents+json").data(inner);
+    let sent = Message { replay: 2, ..message(event) };
+    for sink in [sink(), sink().cloudevents(), sink().batch(5).unwrap()] {
+        sink.send(std::slice::from_ref(&sent)).await;
+    }
+    let [mut binary, structured, batch] = receiver.requests().try_into().unwrap();
+    for (request, is_wholly_signed) in [(&binary, false), (&structured, true), (&batch, true)] {
+        let [got] = verifier.verify_all(&request.headers, request.body.clone()).unwrap().try_into().unwrap();
+        assert_eq!((&got.event, got.sequence, got.replay), (sent.event(), sent.sequence(), 2));
+        assert_eq!(got.is_wholly_signed, is_wholly_signed);
+        assert!(verifier.verify_all(&request.headers, request.text().replace("forged", "edited")).is_err());
+    }
+    assert!(verifier.verify(&batch.headers, batch.body).unwrap_err().to_string().contains("verify_all"));
+    binary.headers.remove("ce-id");
+    assert!(verifier.verify(&binary.headers, binary.body).unwrap_err().to_string().contains("webhook-id"));
+}
