@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::Failure;
+use crate::{Failure, logs, server::Listen};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 failed; 2 bad usage, config or input; 3 recorded, but not all delivered.";
@@ -40,6 +40,9 @@ pub struct Common {
     /// The least that is logged: error, warn or info
     #[arg(long, global = true, env = "OUTPOUR_LOG", value_name = "LEVEL")]
     pub log: Option<tracing::Level>,
+    /// How standard error is written
+    #[arg(long, global = true, env = "OUTPOUR_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: logs::Format,
 }
 
 #[derive(Subcommand)]
@@ -73,9 +76,6 @@ pub struct Delivery {
     /// When waiting for delivery to finish, give up once nothing was delivered for this long
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration, value_name = "DURATION")]
     pub wait: Duration,
-    /// This version has no server, so the only choice is off
-    #[arg(long, value_parser = ["off"], value_name = "ADDRESS")]
-    pub listen: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -86,6 +86,9 @@ pub struct Publish {
     pub delivery: Delivery,
     #[command(flatten)]
     pub bare: Bare,
+    /// Publishing starts no server, but scripts may pass the same options as to `run`
+    #[arg(long, hide = true, value_parser = ["off"])]
+    pub listen: Option<String>,
 }
 
 #[derive(clap::Args, Clone)]
@@ -109,6 +112,9 @@ pub struct Run {
     /// Exit once nothing is pending
     #[arg(long)]
     pub until_idle: bool,
+    /// Where the HTTP API listens, or off [default: OUTPOUR_LISTEN, else the config's, else 127.0.0.1:7311; off with --until-idle]
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<Listen>,
 }
 
 #[derive(clap::Args)]

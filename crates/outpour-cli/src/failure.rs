@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use crate::output;
+use crate::{logs, output};
 
 #[derive(Debug)]
 pub struct Failure {
@@ -36,8 +36,10 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        if !self.message.is_empty() {
-            output::note(format_args!("error: {}", self.message));
+        match &*self.message {
+            "" => {}
+            message if logs::are_json() => logs::write_json(tracing::Level::ERROR, message),
+            message => output::note(format_args!("error: {message}")),
         }
         self.code.into()
     }

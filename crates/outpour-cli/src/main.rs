@@ -5,7 +5,9 @@ mod commands;
 mod config;
 mod failure;
 mod input;
+mod logs;
 mod output;
+mod server;
 mod setup;
 
 use std::process::ExitCode;
@@ -13,7 +15,6 @@ use std::process::ExitCode;
 use args::{Args, Command};
 use failure::Failure;
 use setup::Setup;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,11 +28,7 @@ fn main() -> ExitCode {
 
 fn start(args: Args) -> Result<(), Failure> {
     let usual = if matches!(args.command, Command::Run(_)) { tracing::Level::INFO } else { tracing::Level::WARN };
-    // Only our own: the brokers' clients log a line for each failed message, and know nothing of our secrets.
-    let ours = Targets::new().with_target("outpour", args.common.log.unwrap_or(usual));
-    let lines =
-        tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(ours).with(lines).init();
+    logs::start(args.common.log.unwrap_or(usual), args.common.log_format);
 
     // One thread: a lane is one task, and handing it between threads costs more than a second core gives.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use crate::Failure;
+use crate::{Failure, logs};
 
 pub fn print(text: impl Display) -> Result<(), Failure> {
     let mut out = stdout().lock();
@@ -26,15 +26,23 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
 }
 
 pub fn note(text: impl Display) {
+    if logs::are_json() {
+        return logs::write_json(tracing::Level::INFO, &text.to_string());
+    }
     let lines: Vec<_> = text.to_string().lines().map(as_text).collect();
     let _ = writeln!(stderr(), "{}", lines.join("\n"));
 }
 
 /// Keeps a terminal from obeying what users and receivers wrote.
 pub fn as_text(text: &str) -> String {
+    escaped(text, |c| c.escape_default().to_string())
+}
+
+/// Escapes controls, line separators, and the marks that reverse the direction of text.
+pub fn escaped(text: &str, escape: fn(char) -> String) -> String {
     text.chars().fold(String::new(), |mut shown, c| {
-        if c.is_control() {
-            shown.extend(c.escape_default())
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown += &escape(c)
         } else {
             shown.push(c)
         }

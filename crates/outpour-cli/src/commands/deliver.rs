@@ -9,7 +9,11 @@ use outpour::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Failure, Setup, output::counted};
+use crate::{
+    Failure, Setup,
+    output::{as_text, counted},
+    server::Server,
+};
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 
@@ -29,10 +33,16 @@ pub enum End {
     OutputClosed,
 }
 
-pub async fn deliver(setup: &Setup, relay: RelayBuilder, goal: Option<Goal<'_>>) -> Result<(End, Progress), Failure> {
+pub async fn deliver(
+    setup: &Setup,
+    relay: RelayBuilder,
+    server: Option<Server>,
+    goal: Option<Goal<'_>>,
+) -> Result<(End, Progress), Failure> {
     let mut signals =
         Signals::listen().map_err(|error| Failure::failed(format!("can't listen for signals: {error}")))?;
     let relay = relay.start().await?;
+    let server = server.map(Server::start);
     let mut progress = Progress::default();
     let end = tokio::select! {
         end = follow(goal.as_ref(), &mut progress) => end,
@@ -40,8 +50,13 @@ pub async fn deliver(setup: &Setup, relay: RelayBuilder, goal: Option<Goal<'_>>)
         () = setup.stdout.closed() => End::OutputClosed,
     };
     tracing::info!("stopping");
+    let stop_serving = async {
+        if let Some(server) = server {
+            server.stop().await;
+        }
+    };
     tokio::select! {
-        _ = relay.shutdown() => {}
+        _ = async { tokio::join!(stop_serving, relay.shutdown()) } => {}
         () = signals.next() => return Err(Failure::failed("stopped at once; the latest events will be sent again")),
     }
     if let Some(goal) = goal.filter(|_| end != End::Done) {
@@ -83,7 +98,8 @@ pub fn verdict(end: &End, progress: &Progress, resume: &str) -> Result<(), Failu
         End::OutputClosed => Some("standard output was closed".into()),
     };
     let pending = why.map(|why| {
-        let error = progress.last_error.as_ref().map(|error| format!(" (last error: {error})")).unwrap_or_default();
+        let error =
+            progress.last_error.as_ref().map(|error| format!(" (last error: {})", as_text(error))).unwrap_or_default();
         format!("{why}{error}. The events are safe in the outbox; to deliver the rest, run {resume}")
     });
     let dead = (progress.dead > 0).then(|| {

@@ -11,7 +11,12 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::deliver::{Goal, deliver, verdict};
-use crate::{Failure, Setup, args::Publish, input::Input, output::counted};
+use crate::{
+    Failure, Setup,
+    args::Publish,
+    input::{Input, nothing_recorded},
+    output::counted,
+};
 
 const BATCH_EVENTS: usize = 2000;
 const BATCH_BYTES: usize = 2 << 20;
@@ -45,7 +50,7 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
             let goal =
                 Goal { watch: outbox.watch(&[&name], Until::CaughtUp).await?, wait: args.delivery.wait, bar: &bar };
             // Only `run` deletes old events: this command may not know the retention that the relay was given.
-            deliver(setup, outbox.relay().destination(destination).retention(None), Some(goal)).await
+            deliver(setup, outbox.relay().destination(destination).retention(None), None, Some(goal)).await
         };
         let (end, progress) = delivered.await.map_err(|failure| failure.at(format_args!("{summary}, but")))?;
         summary += &format!(", delivered {} to {name}", indicatif::HumanCount(progress.delivered));
@@ -55,11 +60,6 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
     }
     setup.summarize(&report, format_args!("{summary} ({:.2} s)", started.elapsed().as_secs_f64()))?;
     result
-}
-
-fn nothing_recorded(mut failure: Failure) -> Failure {
-    failure.message += if failure.message.ends_with('?') { " Nothing was recorded" } else { ". Nothing was recorded" };
-    failure
 }
 
 /// Reads on another thread, so that parsing and the database work side by side.

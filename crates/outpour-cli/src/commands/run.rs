@@ -8,7 +8,12 @@ use super::{
     deliver::{End, Goal, deliver, verdict},
     status::holds_back_retention,
 };
-use crate::{Failure, Setup, args::Run, output::counted};
+use crate::{
+    Failure, Setup,
+    args::Run,
+    output::counted,
+    server::{self, Listen, Server},
+};
 
 pub async fn run(setup: &Setup, args: &Run) -> Result<(), Failure> {
     let destinations = setup
@@ -20,6 +25,7 @@ pub async fn run(setup: &Setup, args: &Run) -> Result<(), Failure> {
         ));
     }
     setup.insist_on_a_database()?;
+    let listener = server::bind(listen(setup, args)?, &setup.config.tokens)?;
     let outbox = setup.migrate_and_open().await?;
     tracing::info!("database: {}", setup.database);
 
@@ -41,7 +47,8 @@ pub async fn run(setup: &Setup, args: &Run) -> Result<(), Failure> {
     if args.until_idle {
         goal = Some(Goal { watch: outbox.watch(&names, Until::Idle).await?, wait: args.delivery.wait, bar: &bar });
     }
-    let (end, progress) = deliver(setup, relay, goal).await?;
+    let server = listener.map(|listener| Server::new(listener, outbox.clone(), setup.config.tokens));
+    let (end, progress) = deliver(setup, relay, server, goal).await?;
     match args.until_idle {
         false if end == End::Signalled => return Ok(()),
         false => {}
@@ -51,4 +58,16 @@ pub async fn run(setup: &Setup, args: &Run) -> Result<(), Failure> {
         )?,
     }
     verdict(&end, &progress, "this command again")
+}
+
+/// `None` if nobody has chosen. A passing `--until-idle` leaves the usual address to the relay that stays.
+fn listen(setup: &Setup, args: &Run) -> Result<Option<Listen>, Failure> {
+    match (args.listen, std::env::var("OUTPOUR_LISTEN").ok().filter(|text| !text.is_empty())) {
+        (Some(listen), _) => Ok(Some(listen)),
+        (None, _) if args.until_idle => Ok(Some(Listen::Off)),
+        (None, Some(text)) => {
+            text.parse().map(Some).map_err(|problem| Failure::invalid(format!("OUTPOUR_LISTEN {problem}")))
+        }
+        (None, None) => Ok(setup.config.listen),
+    }
 }

@@ -8,10 +8,13 @@ mod target;
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use outpour::{Database, Destination, sink::Stdout};
-use setting::{Setting, Source};
+use setting::{Setting, Source, Table};
 pub use target::Target;
 
-use crate::{Failure, input};
+use crate::{
+    Failure, input,
+    server::{Listen, Token, Tokens},
+};
 
 const DEFAULT_FILE: &str = "outpour.toml";
 const MAX_BYTES: u64 = 1 << 20;
@@ -20,6 +23,8 @@ pub struct Config {
     pub database: Option<Database>,
     pub schema: Option<String>,
     pub migrate: bool,
+    pub listen: Option<Listen>,
+    pub tokens: Tokens,
     pub retention: Option<Duration>,
     pub destinations: Vec<Destination>,
 }
@@ -42,26 +47,41 @@ impl Config {
             "destinations",
             "listen",
             "migrate",
+            "publish_token",
             "retention",
             "schema",
+            "token",
         ])?;
 
-        if let Some(listen) = top.get("listen")
-            && listen.text()? != "off"
-        {
-            return Err(listen.problem("must be \"off\": this version has no server"));
-        }
+        let listen = |setting: Setting| setting.text()?.parse().map_err(|problem| setting.problem(problem));
         let database = |setting: Setting| setting.check(Database::relative_to(&setting.text()?, source.directory()));
         let sections = top.get("destinations").map(|all| all.entries()).transpose()?.unwrap_or_default();
         Ok(Self {
             database: top.get("database").map(database).transpose()?,
             schema: top.get("schema").map(|setting| setting.text()).transpose()?,
             migrate: top.get("migrate").map_or(Ok(true), |setting| setting.flag())?,
+            listen: top.get("listen").map(listen).transpose()?,
+            tokens: tokens(&top)?,
             retention: top.get("retention").map(|setting| setting.duration()).transpose()?,
             destinations: sections
                 .iter()
                 .map(|section| destination::read(section, stdout))
                 .collect::<Result<_, _>>()?,
         })
+    }
+}
+
+fn tokens(top: &Table) -> Result<Tokens, Failure> {
+    let token = |setting: Setting| {
+        Token::new(setting.text()?.trim()).ok_or_else(|| {
+            setting.problem("must be printable ASCII with no spaces; make one with: openssl rand -hex 32")
+        })
+    };
+    let (admin, publish) = (top.get("token").map(token).transpose()?, top.get("publish_token").map(token).transpose()?);
+    match top.get("publish_token") {
+        Some(setting) if publish == admin => {
+            Err(setting.problem("must differ from \"token\", or it could do more than publish"))
+        }
+        _ => Ok(Tokens { admin, publish }),
     }
 }

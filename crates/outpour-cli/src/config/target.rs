@@ -1,5 +1,7 @@
 //! The kinds of destination: which URL means which sink, and the settings particular to each.
 
+use std::path::PathBuf;
+
 use outpour::{
     Destination,
     sink::{Amqp, Http, Kafka, Nats, Redis, Stdout, Unroutable},
@@ -50,11 +52,11 @@ impl Target {
     pub(super) fn settings(&self) -> &'static [&'static str] {
         match self {
             Self::Stdout => &[],
-            Self::Http(_) => &["ca_file", "secret", "headers"],
-            Self::Amqp(_) => &["ca_file", "exchange", "routing_key", "unroutable"],
-            Self::Kafka(_) => &["ca_file", "topic", "properties"],
-            Self::Nats(_) => &["ca_file", "subject", "credentials"],
-            Self::Redis(_) => &["ca_file", "stream", "max_length"],
+            Self::Http(_) => &["ca_file", "cert_file", "key_file", "secret", "headers", "format", "batch"],
+            Self::Amqp(_) => &["ca_file", "cert_file", "key_file", "exchange", "routing_key", "unroutable"],
+            Self::Kafka(_) => &["ca_file", "cert_file", "key_file", "topic", "properties"],
+            Self::Nats(_) => &["ca_file", "cert_file", "key_file", "subject", "credentials"],
+            Self::Redis(_) => &["ca_file", "cert_file", "key_file", "stream", "max_length"],
         }
     }
 
@@ -69,28 +71,29 @@ impl Target {
                         .iter()
                         .try_fold(sink, |sink, header| headers.check(sink.header(header.key(), &header.text()?)))
                 })?;
-                Self::Http(ca_file(table, sink, Http::ca_file)?)
+                sink = format(table, sink)?;
+                Self::Http(tls(table, sink, Http::ca_file, Http::client_certificate)?)
             }
             Self::Amqp(mut sink) => {
                 sink = text(table, sink, "exchange", Amqp::exchange)?;
                 sink = text(table, sink, "routing_key", Amqp::routing_key)?;
                 sink = table.apply(sink, "unroutable", |sink, setting| Ok(sink.unroutable(unroutable(setting)?)))?;
-                Self::Amqp(ca_file(table, sink, Amqp::ca_file)?)
+                Self::Amqp(tls(table, sink, Amqp::ca_file, Amqp::client_certificate)?)
             }
             Self::Kafka(mut sink) => {
                 sink = text(table, sink, "topic", Kafka::topic)?;
                 sink = table.apply(sink, "properties", |sink, all| properties(sink, "", all))?;
-                Self::Kafka(ca_file(table, sink, Kafka::ca_file)?)
+                Self::Kafka(tls(table, sink, Kafka::ca_file, Kafka::client_certificate)?)
             }
             Self::Nats(mut sink) => {
                 sink = text(table, sink, "subject", Nats::subject)?;
                 sink = text(table, sink, "credentials", Nats::credentials)?;
-                Self::Nats(ca_file(table, sink, Nats::ca_file)?)
+                Self::Nats(tls(table, sink, Nats::ca_file, Nats::client_certificate)?)
             }
             Self::Redis(mut sink) => {
                 sink = text(table, sink, "stream", Redis::stream)?;
                 sink = table.apply(sink, "max_length", |sink, most| most.check(sink.max_length(most.number()?)))?;
-                Self::Redis(ca_file(table, sink, Redis::ca_file)?)
+                Self::Redis(tls(table, sink, Redis::ca_file, Redis::client_certificate)?)
             }
         })
     }
@@ -100,8 +103,29 @@ fn text<S>(table: &Table, sink: S, key: &str, set: fn(S, &str) -> outpour::Resul
     table.apply(sink, key, |sink, setting| setting.check(set(sink, &setting.text()?)))
 }
 
-fn ca_file<S>(table: &Table, sink: S, set: fn(S, std::path::PathBuf) -> outpour::Result<S>) -> Result<S, Failure> {
-    table.apply(sink, "ca_file", |sink, file| file.check(set(sink, file.file()?)))
+fn tls<S>(
+    table: &Table,
+    sink: S,
+    trust: fn(S, PathBuf) -> outpour::Result<S>,
+    present: fn(S, PathBuf, PathBuf) -> outpour::Result<S>,
+) -> Result<S, Failure> {
+    let sink = table.apply(sink, "ca_file", |sink, file| file.check(trust(sink, file.file()?)))?;
+    match (table.get("cert_file"), table.get("key_file")) {
+        (Some(cert), Some(key)) => cert.check(present(sink, cert.file()?, key.file()?)),
+        (Some(cert), None) => Err(cert.problem("needs \"key_file\" too, which may be the same file")),
+        (None, Some(key)) => Err(key.problem("needs \"cert_file\" too")),
+        (None, None) => Ok(sink),
+    }
+}
+
+fn format(table: &Table, sink: Http) -> Result<Http, Failure> {
+    let sink = table.apply(sink, "format", |sink, format| match format.text()?.as_str() {
+        "cloudevents" => Ok(sink.cloudevents()),
+        "binary" if table.get("batch").is_none() => Ok(sink),
+        "binary" => Err(format.problem("must be \"cloudevents\", or left out, since \"batch\" is set")),
+        _ => Err(format.problem("must be \"binary\" or \"cloudevents\"")),
+    })?;
+    table.apply(sink, "batch", |sink, most| most.check(sink.batch(most.number()?)))
 }
 
 fn secrets(sink: Http, setting: &Setting) -> Result<Http, Failure> {

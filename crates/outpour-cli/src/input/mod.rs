@@ -1,4 +1,4 @@
-//! The file of events that `publish` is given.
+//! The file of events that `publish` is given. The server reads a body with the same `Records`.
 
 mod records;
 
@@ -10,7 +10,7 @@ use std::{
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use outpour::Event;
-use records::Records;
+pub use records::Records;
 
 use crate::{Failure, args::Bare, output};
 
@@ -74,6 +74,11 @@ impl Input {
         event.validate()?;
         Ok(event)
     }
+}
+
+pub fn nothing_recorded(mut failure: Failure) -> Failure {
+    failure.message += if failure.message.ends_with('?') { " Nothing was recorded" } else { ". Nothing was recorded" };
+    failure
 }
 
 fn hint_at_bare_payloads(error: outpour::Error) -> Failure {

@@ -1,6 +1,6 @@
 //! Splits text into JSON records: lines, the members of an array, or objects one after another.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use serde_json::value::RawValue;
 
@@ -29,6 +29,18 @@ pub struct Records<R> {
     pub line: usize,
     /// Line breaks inside the latest record.
     lines_within: usize,
+}
+
+impl Records<io::Empty> {
+    /// Of text that is all there, which saves the buffer and the copy.
+    pub fn in_memory(mut text: Vec<u8>) -> Result<Self, Failure> {
+        // Only a byte-order mark can start JSON with such a byte.
+        if text.first().is_some_and(|byte| !byte.is_ascii()) {
+            let marked = std::mem::take(&mut text);
+            super::as_utf8(&marked[..]).read_to_end(&mut text).map_err(Failure::invalid)?;
+        }
+        Ok(Self { buffer: text, ended: true, ..Self::new(io::empty()) })
+    }
 }
 
 impl<R: Read> Records<R> {
@@ -65,7 +77,7 @@ impl<R: Read> Records<R> {
                 match (self.ended, self.within) {
                     (false, _) => self.fill()?,
                     (true, Within::Nothing) => return Ok(false),
-                    (true, _) => return Err(Failure::invalid("the array has no closing ]; is the file cut short?")),
+                    (true, _) => return Err(Failure::invalid("the array has no closing ]; is the input cut short?")),
                 }
                 continue;
             };
@@ -107,7 +119,7 @@ impl<R: Read> Records<R> {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
         let place = match error.line() {
-            _ if error.is_eof() => "is the file cut short?".into(),
+            _ if error.is_eof() => "is the input cut short?".into(),
             0 | 1 => format!("at byte {} of the record", error.column()),
             line => format!("at line {}, column {}", self.line + line - 1, error.column()),
         };

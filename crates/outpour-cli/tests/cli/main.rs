@@ -1,15 +1,20 @@
 //! The `outpour` binary, used as people use it, on real databases and receivers.
 
+mod api;
 mod brokers;
 mod config;
 mod dead_letters;
 mod delivery;
 mod emit;
+mod logs;
 mod migrate;
 mod postgres;
 mod publish;
+mod server;
+mod server_publish;
 mod shell;
 mod sqlite;
+mod webhook_options;
 mod webhooks;
 
 /// Runs each `async fn(Shell)` once on SQLite and once on PostgreSQL.

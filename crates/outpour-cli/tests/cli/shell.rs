@@ -90,7 +90,7 @@ impl Shell {
             .current_dir(&self.directory)
             .stdin(Stdio::null())
             .kill_on_drop(true);
-        command.env_clear().env("PATH", testkit::setting("PATH")).env("OUTPOUR", BINARY);
+        command.env_clear().env("PATH", testkit::setting("PATH")).env("OUTPOUR", BINARY).env("OUTPOUR_LISTEN", "off");
         command.envs(self.postgres.iter().map(|postgres| ("OUTPOUR_DATABASE", postgres.url())));
         command
     }
@@ -106,8 +106,12 @@ impl Shell {
     }
 
     pub fn spawn(&self, arguments: &str) -> Running {
+        self.spawn_script(&format!("exec \"$OUTPOUR\" {arguments}"))
+    }
+
+    pub fn spawn_script(&self, script: &str) -> Running {
         let log = self.path(&format!("{}.log", self.logs.fetch_add(1, Ordering::Relaxed)));
-        let mut command = self.command(&format!("exec \"$OUTPOUR\" {arguments}"));
+        let mut command = self.command(script);
         Running { child: command.stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
     }
 
