@@ -12,7 +12,7 @@ use crate::{Error, Result};
 pub(crate) const JSON: &str = "application/json";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_KEY_BYTES: usize = 1024;
-const MAX_HEADER_BYTES: usize = 16 << 10;
+pub(crate) const MAX_HEADER_BYTES: usize = 16 << 10;
 const MAX_NESTING: usize = 1000;
 const YEARS_1_TO_9998: Range<Timestamp> =
     Timestamp::constant(-62_135_596_800, 0)..Timestamp::constant(253_370_764_800, 0);
@@ -195,7 +195,7 @@ pub(crate) fn broken(field: &str, problem: impl std::fmt::Display) -> Error {
     Error::invalid(format!("\"{field}\" {problem}"))
 }
 
-fn within(field: &str, bytes: usize, limit: usize) -> Result<()> {
+pub(crate) fn within(field: &str, bytes: usize, limit: usize) -> Result<()> {
     if bytes > limit {
         return Err(broken(field, format!("is {bytes} bytes; the limit is {limit}")));
     }

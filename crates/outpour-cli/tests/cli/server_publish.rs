@@ -63,6 +63,11 @@ async fn a_bad_event_is_named_with_its_field_and_nothing_is_recorded() {
         (format!(r#"{{"type": "t", "key": "{}"}}"#, "k".repeat(2000)), "\"key\" is 2000 bytes"),
         (r#"{"type": "t", "headers": {"a": 1}}"#.into(), "\"headers\" must be"),
         (r#"{"type": "t", "#.into(), "the record that starts here is not valid JSON"),
+        (
+            format!(r#"{{"type": "t", "headers": {{{}"b":""}}}}"#, r#""a":"","#.repeat(50_000)),
+            "\"headers\" is 350008 bytes",
+        ),
+        (format!(r#"{{"type": "t", {}"b": 1}}"#, r#""a":1,"#.repeat(50_000)), "unknown field \"a\""),
         ("7".into(), "expected a JSON object"),
     ] {
         let reply = api.publish(format!("{EVENT}\n\n{bad}")).await;

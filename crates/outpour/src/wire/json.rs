@@ -9,9 +9,15 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::{Error, Event, Result, event::broken};
+use crate::{
+    Error, Event, Result,
+    event::{MAX_HEADER_BYTES, broken, within},
+};
 
 const FIELDS: &str = "type, key, tenant, data, data_base64, headers, content_type, id and time";
+/// Past these an event is wrong anyway, and parsing all of it would take many times its size in memory.
+const MOST_MEMBERS: usize = 1000;
+const MOST_HEADER_TEXT: usize = 16 * MAX_HEADER_BYTES;
 
 #[derive(Serialize)]
 struct Written<'a> {
@@ -76,16 +82,16 @@ impl Serialize for Event {
     }
 }
 
-/// An object's members in order, repeats included.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
+/// An object's first members in order, repeats included.
+struct Members<'a, const MOST: usize = { usize::MAX }>(Vec<(String, &'a RawValue)>);
 
-impl<'de> serde::Deserialize<'de> for Members<'de> {
+impl<'de, const MOST: usize> serde::Deserialize<'de> for Members<'de, MOST> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
-impl<'de> serde::de::Visitor<'de> for Members<'de> {
+impl<'de, const MOST: usize> serde::de::Visitor<'de> for Members<'de, MOST> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -94,7 +100,9 @@ impl<'de> serde::de::Visitor<'de> for Members<'de> {
 
     fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+            if self.0.len() < MOST {
+                self.0.push(member);
+            }
         }
         Ok(self)
     }
@@ -125,7 +133,7 @@ impl Event {
     ///
     /// JSON data is kept exactly as it is written.
     pub fn from_json(json: &str) -> Result<Self> {
-        let Members(members) =
+        let Members::<MOST_MEMBERS>(members) =
             serde_json::from_str(json).map_err(|_| Error::invalid("an event must be a JSON object"))?;
         if !members.iter().any(|(field, _)| field == "type") {
             return Err(broken("type", "is missing"));
@@ -141,6 +149,9 @@ impl Event {
                 "key" => event.key = name(field, value)?,
                 "tenant" => event.tenant = name(field, value)?,
                 "content_type" => event.content_type = parsed(field, value, "text")?,
+                "headers" if value.get().len() > MOST_HEADER_TEXT => {
+                    within(field, value.get().len(), MAX_HEADER_BYTES)?
+                }
                 "headers" => event.headers = parsed(field, value, "an object with text values")?.unwrap_or_default(),
                 "id" => event.id = parsed(field, value, "a UUID")?.unwrap_or(event.id),
                 "time" => {
