@@ -1,9 +1,10 @@
 //! The command line.
 
-use std::{path::PathBuf, time::Duration};
+use std::{num::NonZero, path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
 use jiff::Timestamp;
+use outpour::admin::EventFilter;
 use uuid::Uuid;
 
 use crate::{Failure, logs, server::Listen};
@@ -22,7 +23,7 @@ pub struct Args {
     pub common: Common,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
     /// A postgres:// URL or a SQLite file [default: the config's, else outpour.db]
@@ -31,6 +32,9 @@ pub struct Common {
     /// The PostgreSQL schema that the outbox is in [default: the config's, else outpour]
     #[arg(long, global = true, value_name = "NAME")]
     pub schema: Option<String>,
+    /// Only this one of the config's sources
+    #[arg(long, global = true, value_name = "TENANT")]
+    pub source: Option<String>,
     /// The config file [default: outpour.toml, if there is one]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -49,15 +53,42 @@ pub struct Common {
 pub enum Command {
     /// Record the events of a file, all or none; with --to, also deliver them
     Publish(Publish),
-    /// Run the relay, until it is stopped
+    /// Run the relay, until it is stopped; SIGHUP reloads its config
     Run(Run),
     /// Create or upgrade the outbox's tables
     Migrate(Migrate),
     /// Show each destination's state, backlog and last error
     Status,
+    /// Find events, newest first, and show where each stands at every destination
+    Trace(Trace),
+    /// Follow new events, moving no cursor
+    Tail(Tail),
     /// List, show, replay or purge dead letters
     #[command(subcommand)]
     Dead(Dead),
+    /// Send retained events to a destination again
+    Replay(Replay),
+    /// Try now the events that wait for a retry
+    Retry(Pending),
+    /// Make dead letters of pending events, so that their keys go on
+    Skip(Pending),
+    /// Stop sending to a destination; its events wait
+    Pause {
+        /// The destination, as `outpour status` names it
+        name: String,
+    },
+    /// Send to a paused destination again
+    Resume {
+        /// The destination, as `outpour status` names it
+        name: String,
+    },
+    /// Give a destination a new name, keeping its place and its dead letters
+    Rename {
+        /// The destination, as `outpour status` names it
+        old: String,
+        /// The name that it is to have
+        new: String,
+    },
     /// Drop a destination's cursor, parked events and dead letters, so that it stops holding back retention
     Forget(Forget),
     /// Look after what consumers remember of the events that they have handled
@@ -174,27 +205,92 @@ pub struct Selection {
     /// Of this destination
     #[arg(long, value_name = "NAME")]
     pub destination: Option<String>,
-    /// Of this type; * stands for any text
-    #[arg(long = "type", value_name = "PATTERN")]
-    pub event_type: Option<String>,
-    /// With this key
-    #[arg(long)]
-    pub key: Option<String>,
-    /// Of this tenant
-    #[arg(long)]
-    pub tenant: Option<String>,
-    /// With this event id
-    #[arg(long)]
-    pub id: Option<Uuid>,
     /// With this text in the reason
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
-    /// That failed since then: 2024-05-01T12:00:00Z, or 2h for two hours ago
+    #[command(flatten)]
+    pub events: Events,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which events")]
+pub struct Events {
+    /// Of this type; * stands for any text
+    #[arg(long = "type", value_name = "PATTERN")]
+    event_type: Option<String>,
+    /// With this key
+    #[arg(long, allow_negative_numbers = true)]
+    key: Option<String>,
+    /// Of this tenant
+    #[arg(long)]
+    tenant: Option<String>,
+    /// With this id
+    #[arg(long)]
+    id: Option<Uuid>,
+    /// Recorded since then, or for dead letters, failed: 2024-05-01T12:00:00Z, or 2h for two hours ago
     #[arg(long, value_parser = time, value_name = "TIME")]
-    pub since: Option<Timestamp>,
-    /// That failed before then
+    since: Option<Timestamp>,
+    /// The same, before then
     #[arg(long, value_parser = time, value_name = "TIME")]
-    pub until: Option<Timestamp>,
+    until: Option<Timestamp>,
+}
+
+impl Events {
+    pub fn filter(&self) -> EventFilter {
+        let mut filter = EventFilter::default();
+        (filter.event_type, filter.key, filter.tenant) =
+            (self.event_type.clone(), self.key.clone(), self.tenant.clone());
+        (filter.id, filter.since, filter.until) = (self.id, self.since, self.until);
+        filter
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Trace {
+    /// The event's id
+    #[arg(value_name = "ID", conflicts_with = "id")]
+    pub event: Option<Uuid>,
+    /// Show only where they stand at this destination
+    #[arg(long, value_name = "NAME")]
+    pub destination: Option<String>,
+    /// How many to show [default: 20, or 1 for an id]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<NonZero<usize>>,
+    #[command(flatten)]
+    pub events: Events,
+}
+
+#[derive(clap::Args)]
+pub struct Tail {
+    /// Only what this destination wants
+    #[arg(long, value_name = "NAME")]
+    pub destination: Option<String>,
+    #[command(flatten)]
+    pub events: Events,
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// The destination, as `outpour status` names it
+    #[arg(long, value_name = "NAME")]
+    pub destination: String,
+    /// Only the events that it passed over under an earlier filter
+    #[arg(long)]
+    pub passed_over: bool,
+    #[command(flatten)]
+    pub events: Events,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(clap::Args)]
+pub struct Pending {
+    /// The destination, as `outpour status` names it
+    pub name: String,
+    #[command(flatten)]
+    pub events: Events,
+    #[command(flatten)]
+    pub consent: Consent,
 }
 
 #[derive(clap::Args)]

@@ -33,7 +33,7 @@ fn start(args: Args) -> Result<(), Failure> {
     // One thread: a lane is one task, and handing it between threads costs more than a second core gives.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Failure::failed(format!("can't start: {error}")))?;
-    let result = runtime.block_on(commands::run(Setup::new(&args.common)?, args.command));
+    let result = runtime.block_on(commands::run(Setup::new(args.common)?, args.command));
     // A write to a stalled pipe, or a wait for SQLite's lock, must not keep the process alive.
     runtime.shutdown_background();
     result

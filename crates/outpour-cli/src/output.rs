@@ -64,6 +64,15 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }
 
+/// Says what is about to happen and, if it `asks`, lets the user say no.
+pub fn announce(plan: &str, asks: bool) -> Result<(), Failure> {
+    if asks {
+        return confirm(plan);
+    }
+    note(format_args!("about to {plan}"));
+    Ok(())
+}
+
 /// `plan` completes "This would …".
 pub fn confirm(plan: &str) -> Result<(), Failure> {
     if !stdin().is_terminal() {

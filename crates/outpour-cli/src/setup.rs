@@ -1,59 +1,129 @@
-//! Settles what the command line and the config say together: which database, and which destinations.
+//! Settles what the command line and the config say together: which databases, and which destinations.
 
 use std::fmt::Display;
 
-use outpour::{Database, Destination, Outbox, sink::Stdout};
+use outpour::{Database, Destination, Outbox, Source, admin::Console, sink::Stdout};
 
 use crate::{
     Failure,
     args::{Common, Delivery},
-    config::{Config, Target},
-    output,
+    config::{Config, Databases, Target},
+    output::{self, counted},
 };
 
 const DEFAULT_DATABASE: &str = "outpour.db";
 
 pub struct Setup {
     pub config: Config,
-    pub database: Database,
     pub json: bool,
     /// Shared by every destination that prints.
     pub stdout: Stdout,
+    common: Common,
+    /// `None` if the config's sources are used.
+    single: Option<Database>,
     database_was_named: bool,
 }
 
 impl Setup {
-    pub fn new(common: &Common) -> Result<Self, Failure> {
-        let stdout = Stdout::default();
-        let config = Config::load(common.config.as_deref(), &stdout)?;
-        let named = common.database.as_deref().map(Database::new).transpose()?.or(config.database.clone());
-        let database_was_named = named.is_some();
-        let mut database = named.map_or_else(|| Database::new(DEFAULT_DATABASE), Ok)?;
-        if let Some(schema) = common.schema.as_ref().or(config.schema.as_ref()) {
-            database = database.schema(schema)?;
-        }
-        Ok(Self { config, database, json: common.json, stdout, database_was_named })
+    pub fn new(common: Common) -> Result<Self, Failure> {
+        Self::load(common, Stdout::default(), &Databases::default())
     }
 
-    /// Opens the outbox as it is, and says which it is.
-    pub async fn open(&self) -> Result<Outbox, Failure> {
+    /// With the config as it is now.
+    pub fn reloaded(&self) -> Result<Self, Failure> {
+        Self::load(self.common.clone(), self.stdout.clone(), &self.config.databases)
+    }
+
+    fn load(common: Common, stdout: Stdout, earlier: &Databases) -> Result<Self, Failure> {
+        let config = Config::load(common.config.as_deref(), &stdout, earlier)?;
+        let named = common.database.as_deref().map(Database::new).transpose()?.or(config.database.clone());
+        let database_was_named = named.is_some();
+        let mut single = match named {
+            None if config.sources.is_empty() => Some(Database::new(DEFAULT_DATABASE)?),
+            named => named,
+        };
+        match (single.take(), common.schema.as_ref().or(config.schema.as_ref())) {
+            (Some(_), _) if common.source.is_some() => {
+                return Err(Failure::invalid(
+                    "--source needs [sources.NAME] in the config, and no --database or OUTPOUR_DATABASE",
+                ));
+            }
+            (None, Some(_)) => {
+                return Err(Failure::invalid("the config has sources, so use --source in place of --schema"));
+            }
+            (Some(database), Some(schema)) => single = Some(database.schema(schema)?),
+            (database, None) => single = database,
+        }
+        Ok(Self { config, json: common.json, stdout, common, single, database_was_named })
+    }
+
+    /// The one database, unless the config's sources are used.
+    pub fn single(&self) -> Option<&Database> {
+        self.single.as_ref()
+    }
+
+    /// The tenant that `--source` names.
+    pub fn source(&self) -> Option<&str> {
+        self.common.source.as_deref()
+    }
+
+    /// The config's, or the one that `--source` names.
+    pub async fn sources(&self) -> Result<Vec<Source>, Failure> {
+        let Some(tenant) = self.source() else { return Ok(self.config.sources.clone()) };
+        for source in self.config.sources.iter().filter(|source| source.database_of(tenant).is_some()) {
+            if let Some(database) = source.find().await?.iter().find(|it| it.tenant() == Some(tenant)) {
+                return Ok(vec![Source::new(tenant, database)?.migrate(self.config.migrate)]);
+            }
+        }
+        Err(Failure::invalid(format!("there is no source {tenant:?}")))
+    }
+
+    /// Every database that the command is about. It connects only to look for schemas.
+    pub async fn databases(&self) -> Result<Vec<Database>, Failure> {
+        let mut all = Vec::from_iter(self.single.clone());
+        for source in self.sources().await?.iter().filter(|_| self.single.is_none()) {
+            all.extend(source.find().await?);
+        }
+        Ok(all)
+    }
+
+    /// For a command that works on one.
+    pub async fn database(&self) -> Result<Database, Failure> {
+        if self.single.is_none() && self.source().is_none() {
+            return Err(Failure::invalid("the config has several sources; say which with --source NAME"));
+        }
+        Ok(self.databases().await?.remove(0))
+    }
+
+    /// Opens the outbox or the sources as they are, and says which.
+    pub async fn console(&self) -> Result<Console, Failure> {
+        if self.single.is_some() || self.source().is_some() {
+            return Ok(self.open(&self.database().await?).await?.console());
+        }
+        let databases = self.databases().await?;
+        output::note(format_args!("database: {}", counted(databases.len() as u64, "source")));
+        Ok(Console::on(&databases))
+    }
+
+    /// Opens an outbox as it is, and says which it is.
+    pub async fn open(&self, database: &Database) -> Result<Outbox, Failure> {
         self.insist_on_a_database()?;
-        let outbox = Outbox::options().open(&self.database).await?;
-        output::note(format_args!("database: {}", self.database));
+        let outbox = Outbox::options().open(database).await?;
+        output::note(format_args!("database: {database}"));
         Ok(outbox)
     }
 
-    /// Opens the outbox, after creating or upgrading it unless the config says not to.
-    pub async fn migrate_and_open(&self) -> Result<Outbox, Failure> {
+    /// Opens an outbox, after creating or upgrading it unless the config says not to.
+    pub async fn migrate_and_open(&self, database: &Database) -> outpour::Result<Outbox> {
         if self.config.migrate {
-            self.database.migrate().await?;
+            database.migrate().await?;
         }
-        Ok(Outbox::options().open(&self.database).await?)
+        Outbox::options().open(database).await
     }
 
     /// An empty `outpour.db` that appeared in the wrong directory would look like an outbox with nothing to do.
     pub fn insist_on_a_database(&self) -> Result<(), Failure> {
-        if self.database_was_named || self.database.file().is_some_and(|file| file.exists()) {
+        if self.database_was_named || self.single.as_ref().and_then(Database::file).is_none_or(|file| file.exists()) {
             return Ok(());
         }
         Err(Failure::invalid(format!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::engine::Moment;
+use crate::engine::{Moment, micros};
 
 /// Far enough to mean "never" to a timer, and near enough not to overflow an `Instant`.
 const FAR: Duration = Duration::from_hours(24 * 365 * 30);
@@ -23,6 +23,10 @@ impl Clock {
 
     pub fn now(&self) -> Moment {
         self.start + self.started.elapsed()
+    }
+
+    pub fn moment(&self, instant: Instant) -> Moment {
+        Moment(self.start.0 - micros(self.started.duration_since(instant))) + instant.duration_since(self.started)
     }
 
     pub fn instant(&self, moment: Moment) -> Instant {

@@ -11,9 +11,12 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
 use crate::{
-    Error, Result,
+    Error, Options, Outbox, Result,
     produce::emit::{Backend, Target},
-    store::sql::{self, Sql},
+    store::{
+        Store,
+        sql::{self, Sql},
+    },
 };
 
 /// A database that may hold an outbox. Making one doesn't connect, and showing one shows no password.
@@ -31,6 +34,7 @@ use crate::{
 pub struct Database {
     store: Sql,
     shown: String,
+    schema: Option<String>,
     file: Option<PathBuf>,
     /// The PostgreSQL URL, with its password.
     url: Option<SecretString>,
@@ -65,7 +69,7 @@ impl Database {
     pub fn relative_to(address: &str, directory: &Path) -> Result<Self> {
         let unknown = || Error::invalid("the database must be a postgres:// URL or the path of a SQLite file");
         let path = match address.split_once(':') {
-            Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => return Self::postgres(address, None),
+            Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => return Self::postgres(address),
             Some(("sqlite", path)) => path.strip_prefix("//").unwrap_or(path),
             // Most likely a mistyped URL. Taken for a file's name, it would be shown with its password.
             Some((scheme, rest)) if scheme.len() > 1 && (rest.contains("//") || rest.contains('@')) => {
@@ -80,11 +84,12 @@ impl Database {
         Self::sqlite(directory.join(path))
     }
 
-    fn postgres(_url: &str, _schema: Option<&str>) -> Result<Self> {
+    fn postgres(_url: &str) -> Result<Self> {
         #[cfg(feature = "postgres")]
-        return sql::postgres::open(_url, _schema).map(|(store, shown)| Self {
+        return sql::postgres::open(_url).map(|(store, shown)| Self {
             store,
-            shown: _schema.iter().fold(shown, |shown, schema| format!("{shown} (schema {schema})")),
+            shown,
+            schema: None,
             file: None,
             url: Some(_url.into()),
         });
@@ -97,6 +102,7 @@ impl Database {
         return Ok(Self {
             store: sql::sqlite::open(&_path),
             shown: _path.display().to_string(),
+            schema: None,
             file: Some(_path),
             url: None,
         });
@@ -105,10 +111,22 @@ impl Database {
     }
 
     /// An outbox in another PostgreSQL schema than `outpour`, so that one database can hold one for each tenant.
+    /// Those that are made from one `Database` share its connections.
     pub fn schema(self, schema: &str) -> Result<Self> {
-        let url =
-            self.url.ok_or_else(|| Error::invalid("SQLite has no schemas; give each outbox a file of its own"))?;
-        Self::postgres(url.expose_secret(), Some(schema))
+        Ok(Self { store: self.store.beside(schema)?, schema: Some(schema.into()), ..self })
+    }
+
+    /// The tenant whose [source](crate::Source) this is.
+    pub fn tenant(&self) -> Option<&str> {
+        self.store.tenant()
+    }
+
+    pub(crate) fn of_tenant(&self, tenant: &str) -> Self {
+        Self { store: self.store.of_tenant(tenant), ..self.clone() }
+    }
+
+    pub(crate) async fn schemas(&self) -> Result<Vec<String>> {
+        self.store.schemas().await.map_err(|error| self.named(error))
     }
 
     /// The file, if this is SQLite.
@@ -116,13 +134,20 @@ impl Database {
         self.file.as_deref()
     }
 
-    pub(crate) async fn open(&self) -> Result<Target> {
+    /// Fails unless the tables are up to date, or `migrate` lets it make them so.
+    pub(crate) async fn ready(&self, migrate: bool) -> Result<()> {
+        if migrate {
+            self.migrate().await?;
+        }
         if self.file().is_some_and(|file| !file.exists()) {
             return Err(self.named(Error::database("there is no such file; `outpour migrate` creates it")));
         }
-        self.store.open().await.map_err(|error| self.named(error))?;
+        self.store.open().await.map_err(|error| self.named(error))
+    }
+
+    fn target(&self) -> Target {
         let backend = if self.file.is_some() { Backend::Sqlite } else { Backend::Postgres };
-        Ok(Target { backend, store: self.store.clone() })
+        Target { backend, store: self.store.clone() }
     }
 
     /// Creates or upgrades the tables. Any number of processes may do so at once.
@@ -174,14 +199,36 @@ impl Database {
     }
 }
 
+/// The same outbox, reached in the same way.
+impl PartialEq for Database {
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other]
+            .map(|it| (it.url.as_ref().map(ExposeSecret::expose_secret), &it.file, &it.schema, it.tenant()));
+        ours == theirs
+    }
+}
+
+impl Options {
+    /// Touches no database.
+    pub(crate) fn unopened(&self, database: &Database) -> Outbox {
+        let target = database.target();
+        Outbox {
+            target: Some(target.clone()),
+            tenant: database.tenant().map(Into::into),
+            ..Outbox::on(target.store, self)
+        }
+    }
+}
+
 impl fmt::Display for Database {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.shown)
+        formatter.write_str(&self.shown)?;
+        self.schema.iter().try_for_each(|schema| write!(formatter, " (schema {schema})"))
     }
 }
 
 impl fmt::Debug for Database {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Database").field(&self.shown).finish()
+        formatter.debug_tuple("Database").field(&self.to_string()).finish()
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::{
     Error, Event, Result,
-    engine::{Position, Seq},
+    engine::{Moment, Position, Seq},
 };
 
 const MAX_BYTES: usize = 64 << 20;
@@ -72,6 +72,8 @@ pub(crate) struct Origin {
     pub epoch: i64,
     pub seq: Seq,
     pub replay: u32,
+    pub recorded_at: Moment,
+    pub holds: bool,
 }
 
 impl Contents {
@@ -138,9 +140,9 @@ impl DeadLetterWindow {
         if contents.letters.len() == self.capacity {
             contents.letters.pop_front();
         }
-        contents
-            .letters
-            .push_back((letter, origin.unwrap_or(Origin { position, epoch: 0, seq: Seq::UNRECORDED, replay: 0 })));
+        let recorded_at = letter.event.time.into();
+        let by_hand = Origin { position, epoch: 0, seq: Seq::UNRECORDED, replay: 0, recorded_at, holds: false };
+        contents.letters.push_back((letter, origin.unwrap_or(by_hand)));
     }
 
     pub(crate) fn contents(&self) -> MutexGuard<'_, Contents> {

@@ -4,7 +4,11 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 
-use crate::{Error, Message, Outcome, Result, Retry, engine::Filter, sink::Sink};
+use crate::{
+    Error, Message, Outcome, Result, Retry,
+    engine::{Filter, Limits, MAX_SHARDS},
+    sink::Sink,
+};
 
 const MAX_CONCURRENCY: usize = 10_000;
 
@@ -17,7 +21,9 @@ pub struct Destination {
     pub(crate) name: String,
     pub(crate) sink: Arc<dyn Sink>,
     pub(crate) filter: Filter,
-    pub(crate) concurrency: usize,
+    pub(crate) limits: Limits,
+    pub(crate) shards: usize,
+    pub(crate) on_dead: OnDead,
     pub(crate) timeout: Duration,
     /// `None` for the outbox's default.
     pub(crate) retry: Option<Retry>,
@@ -35,6 +41,17 @@ pub enum Start {
     Now,
 }
 
+/// What a key does when one of its events becomes a dead letter.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnDead {
+    /// It goes on with its next event.
+    #[default]
+    Continue,
+    /// It waits until the dead letter is purged, or is replayed and then goes first.
+    Hold,
+}
+
 impl Destination {
     /// A destination that wants every event.
     pub fn new(name: impl Into<String>, sink: impl Sink) -> Self {
@@ -43,7 +60,9 @@ impl Destination {
             name: name.into(),
             sink: Arc::new(sink),
             filter: Filter::default(),
-            concurrency: manner.concurrency,
+            limits: Limits { concurrency: manner.concurrency, rate: None },
+            shards: 1,
+            on_dead: OnDead::default(),
             timeout: manner.timeout,
             retry: None,
             start: Start::default(),
@@ -68,8 +87,28 @@ impl Destination {
     }
 
     /// The most events in flight: by default 64, and 1,024 for a broker.
-    pub fn concurrency(self, concurrency: usize) -> Self {
-        Self { concurrency, ..self }
+    ///
+    /// It holds across all shards and sources. Relays that share them each take their part of it, and at least one slot.
+    pub fn concurrency(mut self, concurrency: usize) -> Self {
+        self.limits.concurrency = concurrency;
+        self
+    }
+
+    /// At most so many events in that time, evenly spaced, retries included. It is shared as the concurrency is.
+    pub fn rate_limit(mut self, events: u32, per: Duration) -> Self {
+        self.limits.rate = Some((events, per));
+        self
+    }
+
+    /// Splits its keys into up to 64 lanes, which different relays and cores can run. Changing it keeps order and loses
+    /// nothing. If relays differ, the one that was started or reloaded last decides.
+    pub fn shards(self, shards: usize) -> Self {
+        Self { shards, ..self }
+    }
+
+    /// Whether a key waits for its dead letter.
+    pub fn on_dead(self, on_dead: OnDead) -> Self {
+        Self { on_dead, ..self }
     }
 
     /// How long one call may take; 30 s for most sinks.
@@ -89,14 +128,13 @@ impl Destination {
 
     /// Says what is wrong with settings that can't work, as starting a relay does.
     pub fn validate(&self) -> Result<()> {
-        let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        let problem = if !(1..=255).contains(&self.name.len())
-            || !self.name.chars().all(is_plain)
-            || self.name.starts_with('-')
-        {
-            "a destination's name must be 1 to 255 letters, digits, dots, hyphens and underscores, and not start with a hyphen".into()
-        } else if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
+        check_name(&self.name)?;
+        let problem = if !(1..=MAX_CONCURRENCY).contains(&self.limits.concurrency) {
             format!("concurrency must be from 1 to {MAX_CONCURRENCY}")
+        } else if !(1..=MAX_SHARDS).contains(&self.shards) {
+            format!("shards must be from 1 to {MAX_SHARDS}")
+        } else if self.limits.rate.is_some_and(|(events, per)| events == 0 || per.is_zero()) {
+            "a rate limit must be more than zero; to stop sending, pause the destination".into()
         } else if self.timeout.is_zero() {
             "timeout must be more than zero".into()
         } else if self.filter.types.as_ref().is_some_and(|types| types.is_empty() || types.iter().any(String::is_empty))
@@ -121,4 +159,14 @@ impl Destination {
         };
         vec![Outcome::Retry(reason); batch.len()]
     }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if (1..=255).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with('-') {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "a destination's name must be 1 to 255 letters, digits, dots, hyphens and underscores, and not start with a hyphen",
+    ))
 }

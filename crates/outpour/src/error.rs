@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Schema,
     /// The database couldn't be reached, or refused.
     Database,
+    /// The database is a read-only replica.
+    ReadOnly,
     /// The queue is full.
     Full,
     /// The publisher has been shut down, or the runtime that the outbox was opened on has.

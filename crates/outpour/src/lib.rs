@@ -69,7 +69,7 @@ pub use async_trait::async_trait;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use database::{Access, Database, Migrated};
 pub use dead_letter::{DeadLetter, DeadLetterWindow};
-pub use destination::{Destination, Start};
+pub use destination::{Destination, OnDead, Start};
 pub use engine::Retry;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
@@ -79,5 +79,7 @@ pub use outbox::{Outbox, Recording};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use produce::emit::Transaction;
 pub use produce::{Deferred, Fate, PublishError, Publisher, Receipt, Stats};
-pub use relay::{Left, Relay, RelayBuilder};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use relay::Source;
+pub use relay::{Left, Outboxes, Relay, RelayBuilder};
 pub use {jiff::Timestamp, uuid::Uuid};

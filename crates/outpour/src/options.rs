@@ -63,8 +63,7 @@ impl Options {
     #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub async fn open(self, database: &Database) -> Result<Outbox> {
         self.validate()?;
-        let target = database.open().await?;
-        Ok(Outbox { target: Some(target.clone()), ..Outbox::on(target.store, &self) })
+        database.ready(false).await.map(|()| self.unopened(database))
     }
 
     /// Like [`Outbox::in_memory`], with its dead letters in this window. Keep a clone to look into it.

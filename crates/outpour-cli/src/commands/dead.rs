@@ -1,12 +1,10 @@
 //! `outpour dead`.
 
-use outpour::{
-    Outbox,
-    admin::{DeadDetail, DeadFilter, DeadSummary},
-};
+use outpour::admin::{Console, DeadDetail, DeadFilter, DeadSummary, MovedOn};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::bulk::about_keys;
 use crate::{
     Failure, Setup,
     args::{Dead, DeadChange, Selection},
@@ -22,31 +20,30 @@ enum Action {
 }
 
 pub async fn dead(setup: &Setup, command: Dead) -> Result<(), Failure> {
-    let outbox = setup.open().await?;
+    let console = setup.console().await?;
     match command {
-        Dead::List(selection) => list(setup, &outbox, &selection).await,
-        Dead::Show { id, destination } => show(setup, &outbox, id, destination).await,
-        Dead::Replay(args) => change(setup, &outbox, args, Action::Replay).await,
-        Dead::Purge(args) => change(setup, &outbox, args, Action::Purge).await,
+        Dead::List(selection) => list(setup, &console, &selection).await,
+        Dead::Show { id, destination } => show(setup, &console, id, destination).await,
+        Dead::Replay(args) => change(setup, &console, args, Action::Replay).await,
+        Dead::Purge(args) => change(setup, &console, args, Action::Purge).await,
     }
 }
 
 fn filter(selection: &Selection) -> DeadFilter {
-    let mut filter = DeadFilter::default();
-    (filter.destination, filter.event_type) = (selection.destination.clone(), selection.event_type.clone());
-    (filter.key, filter.tenant, filter.reason) =
-        (selection.key.clone(), selection.tenant.clone(), selection.reason.clone());
-    (filter.id, filter.since, filter.until, filter.limit) =
-        (selection.id, selection.since, selection.until, selection.limit);
+    let (mut filter, events) = (DeadFilter::default(), selection.events.filter());
+    (filter.id, filter.event_type, filter.key, filter.tenant) =
+        (events.id, events.event_type, events.key, events.tenant);
+    (filter.since, filter.until, filter.limit) = (events.since, events.until, selection.limit);
+    (filter.destination, filter.reason) = (selection.destination.clone(), selection.reason.clone());
     filter
 }
 
 /// Prints page by page, so that any number of them takes the same memory.
-async fn list(setup: &Setup, outbox: &Outbox, selection: &Selection) -> Result<(), Failure> {
+async fn list(setup: &Setup, console: &Console, selection: &Selection) -> Result<(), Failure> {
     let mut filter = filter(selection);
     let is_capped = !selection.all && filter.limit.is_none();
     filter.limit = if is_capped { Some(LISTED_BY_DEFAULT) } else { filter.limit };
-    let (mut letters, mut listed) = (outbox.dead_letters().matching(filter).await?, 0);
+    let (mut letters, mut listed) = (console.dead_letters().matching(filter).await?, 0);
     while let page @ [_, ..] = &letters.next_page().await?[..] {
         if setup.json {
             let members = page.iter().map(output::json).collect::<Result<Vec<_>, _>>()?.join(",\n");
@@ -85,12 +82,12 @@ fn not_found(id: Uuid) -> Failure {
     Failure::invalid(format!("there is no such dead letter with the id {id}; see `outpour dead list`"))
 }
 
-async fn show(setup: &Setup, outbox: &Outbox, id: Uuid, destination: Option<String>) -> Result<(), Failure> {
+async fn show(setup: &Setup, console: &Console, id: Uuid, destination: Option<String>) -> Result<(), Failure> {
     let mut filter = DeadFilter::default();
     (filter.id, filter.destination) = (Some(id), destination);
     let mut details = Vec::new();
-    for letter in outbox.dead_letters().matching(filter).await?.next_page().await? {
-        details.extend(outbox.dead_letters().detail(letter).await?);
+    for letter in console.dead_letters().matching(filter).await?.next_page().await? {
+        details.extend(console.dead_letters().detail(letter).await?);
     }
     if details.is_empty() {
         return Err(not_found(id));
@@ -112,7 +109,7 @@ fn describe(DeadDetail { letter, event, .. }: &DeadDetail) -> String {
     output::table(fields.into_iter().map(|(name, value)| [name.into(), value])) + "\n" + &data
 }
 
-async fn change(setup: &Setup, outbox: &Outbox, args: DeadChange, action: Action) -> Result<(), Failure> {
+async fn change(setup: &Setup, console: &Console, args: DeadChange, action: Action) -> Result<(), Failure> {
     let DeadChange { mut ids, selection, consent } = args;
     let (verb, done) = if action == Action::Replay { ("replay", "replayed") } else { ("purge", "purged") };
     let chosen = filter(&selection);
@@ -130,24 +127,26 @@ async fn change(setup: &Setup, outbox: &Outbox, args: DeadChange, action: Action
     };
     let filters = if ids.is_empty() { vec![chosen.clone()] } else { ids.iter().map(with_id).collect() };
 
-    let (mut groups, mut count) = (Vec::new(), 0);
+    let (mut groups, mut count, mut keys) = (Vec::new(), 0, Vec::new());
     for filter in filters {
         let id = filter.id;
-        let letters = outbox.dead_letters().matching(filter).await?;
+        let letters = console.dead_letters().matching(filter).await?;
         count += match (letters.count().await?, id) {
             (0, Some(id)) => return Err(not_found(id)),
             (found, _) => found,
         };
+        if action == Action::Replay {
+            keys.push(letters.moved_on().await?);
+        }
         groups.push(letters);
     }
+    let keys = keys.into_iter().reduce(MovedOn::plus);
+    let plan = format!("{verb} {}{}", counted(count, "dead letter"), keys.as_ref().map(about_keys).unwrap_or_default());
     if consent.dry_run {
-        return setup.summarize(
-            &json!({done: count, "dry_run": true}),
-            format_args!("would {verb} {}", counted(count, "dead letter")),
-        );
+        return setup.summarize(&json!({done: count, "keys": keys, "dry_run": true}), format_args!("would {plan}"));
     }
-    if ids.is_empty() && chosen.id.is_none() && count > 0 && !consent.yes {
-        output::confirm(&format!("{verb} {}", counted(count, "dead letter")))?;
+    if count > 0 {
+        output::announce(&plan, ids.is_empty() && chosen.id.is_none() && !consent.yes)?;
     }
     let mut changed = 0;
     for letters in groups {
@@ -159,7 +158,7 @@ async fn change(setup: &Setup, outbox: &Outbox, args: DeadChange, action: Action
         ""
     };
     setup.summarize(
-        &json!({done: changed, "dry_run": false}),
+        &json!({done: changed, "keys": keys, "dry_run": false}),
         format_args!("{done} {}{next}", counted(changed, "dead letter")),
     )
 }

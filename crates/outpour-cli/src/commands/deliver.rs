@@ -4,15 +4,16 @@ use std::{future::pending, time::Duration};
 
 use indicatif::ProgressBar;
 use outpour::{
-    RelayBuilder,
+    Relay,
     admin::{Progress, Watch},
 };
 use tokio::time::{Instant, sleep, timeout};
 
+use super::signals::{Signal, Signals};
 use crate::{
     Failure, Setup,
     output::{as_text, counted},
-    server::Server,
+    server::Running,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
@@ -33,36 +34,45 @@ pub enum End {
     OutputClosed,
 }
 
-pub async fn deliver(
-    setup: &Setup,
-    relay: RelayBuilder,
-    server: Option<Server>,
-    goal: Option<Goal<'_>>,
-) -> Result<(End, Progress), Failure> {
-    let mut signals =
-        Signals::listen().map_err(|error| Failure::failed(format!("can't listen for signals: {error}")))?;
-    let relay = relay.start().await?;
-    let server = server.map(Server::start);
-    let mut progress = Progress::default();
-    let end = tokio::select! {
-        end = follow(goal.as_ref(), &mut progress) => end,
-        () = signals.next() => End::Signalled,
-        () = setup.stdout.closed() => End::OutputClosed,
-    };
-    tracing::info!("stopping");
-    let stop_serving = async {
-        if let Some(server) = server {
-            server.stop().await;
+pub struct Delivering<'a> {
+    pub relay: Relay,
+    pub server: Option<Running>,
+    pub signals: Signals,
+    goal: Option<Goal<'a>>,
+    progress: Progress,
+}
+
+impl<'a> Delivering<'a> {
+    pub fn new(relay: Relay, server: Option<Running>, signals: Signals, goal: Option<Goal<'a>>) -> Self {
+        Self { relay, server, signals, goal, progress: Progress::default() }
+    }
+
+    /// Returns `None` when it is told to reload.
+    pub async fn go_on(&mut self, setup: &Setup) -> Option<End> {
+        tokio::select! {
+            end = follow(self.goal.as_ref(), &mut self.progress) => Some(end),
+            signal = self.signals.next() => (signal == Signal::Stop).then_some(End::Signalled),
+            () = setup.stdout.closed() => Some(End::OutputClosed),
         }
-    };
-    tokio::select! {
-        _ = async { tokio::join!(stop_serving, relay.shutdown()) } => {}
-        () = signals.next() => return Err(Failure::failed("stopped at once; the latest events will be sent again")),
     }
-    if let Some(goal) = goal.filter(|_| end != End::Done) {
-        progress = look(&goal.watch).await.unwrap_or(progress);
+
+    pub async fn stop(self, end: End) -> Result<(End, Progress), Failure> {
+        let Self { relay, server, mut signals, goal, mut progress } = self;
+        tracing::info!("stopping");
+        let stop_serving = async {
+            if let Some(server) = server {
+                server.stop().await;
+            }
+        };
+        tokio::select! {
+            _ = async { tokio::join!(stop_serving, relay.shutdown()) } => {}
+            () = signals.stop() => return Err(Failure::failed("stopped at once; the latest events will be sent again")),
+        }
+        if let Some(goal) = goal.filter(|_| end != End::Done) {
+            progress = look(&goal.watch).await.unwrap_or(progress);
+        }
+        Ok((if progress.done { End::Done } else { end }, progress))
     }
-    Ok((if progress.done { End::Done } else { end }, progress))
 }
 
 /// The relay reports trouble with the database, and outlasts it.
@@ -112,37 +122,4 @@ pub fn verdict(end: &End, progress: &Progress, resume: &str) -> Result<(), Failu
     });
     let problems: Vec<_> = pending.into_iter().chain(dead).collect();
     if problems.is_empty() { Ok(()) } else { Err(Failure::undelivered(problems.join(". "))) }
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
 }

@@ -1,12 +1,26 @@
 //! `outpour migrate`: the tables, and roles' rights to them.
 
-use outpour::Access;
+use outpour::{Access, Database};
 use serde_json::json;
 
 use crate::{Failure, Setup, args::Migrate, output};
 
 pub async fn migrate(setup: &Setup, args: &Migrate) -> Result<(), Failure> {
-    let database = &setup.database;
+    // The one command that can give a new tenant its schema.
+    let named =
+        setup.source().and_then(|tenant| setup.config.sources.iter().find_map(|source| source.database_of(tenant)));
+    let databases = match named {
+        Some(database) => vec![database],
+        None if args.print => vec![setup.database().await?],
+        None => setup.databases().await?,
+    };
+    for database in &databases {
+        migrate_one(setup, database, args).await?;
+    }
+    Ok(())
+}
+
+async fn migrate_one(setup: &Setup, database: &Database, args: &Migrate) -> Result<(), Failure> {
     let emitters = args.grant.iter().map(|role| (role, Access::Emit, "emit"));
     let grants: Vec<_> = emitters.chain(args.grant_relay.iter().map(|role| (role, Access::Relay, "relay"))).collect();
     // Made first, so that a grant that can't work changes nothing.

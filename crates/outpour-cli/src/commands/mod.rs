@@ -1,24 +1,37 @@
-//! One file for each command, and `deliver` for what `publish` and `run` share.
+//! One file for each command or family of them, and `deliver` and `signals` for what `publish` and `run` share.
 
+mod bulk;
 mod dead;
 mod deliver;
-mod forget;
+mod destination;
+mod find;
 mod inbox;
 mod migrate;
 mod publish;
 mod run;
+mod signals;
 mod status;
+
+use outpour::admin::Action;
 
 use crate::{Command, Failure, Setup};
 
 pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
     match command {
         Command::Publish(args) => publish::publish(&setup, args).await,
-        Command::Run(args) => run::run(&setup, &args).await,
+        Command::Run(args) => run::run(setup, &args).await,
         Command::Migrate(args) => migrate::migrate(&setup, &args).await,
         Command::Inbox(args) => inbox::inbox(&setup, args).await,
         Command::Status => status::status(&setup).await,
+        Command::Trace(args) => find::trace(&setup, &args).await,
+        Command::Tail(args) => find::tail(&setup, &args).await,
         Command::Dead(args) => dead::dead(&setup, args).await,
-        Command::Forget(args) => forget::forget(&setup, &args).await,
+        Command::Replay(args) => bulk::replay(&setup, &args).await,
+        Command::Retry(args) => bulk::pending(&setup, Action::Retry, &args).await,
+        Command::Skip(args) => bulk::pending(&setup, Action::Skip, &args).await,
+        Command::Pause { name } => destination::pause(&setup, &name).await,
+        Command::Resume { name } => destination::resume(&setup, &name).await,
+        Command::Rename { old, new } => destination::rename(&setup, &old, &new).await,
+        Command::Forget(args) => destination::forget(&setup, &args).await,
     }
 }

@@ -10,7 +10,10 @@ use outpour::{Event, Outbox, Start, admin::Until};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::deliver::{Goal, deliver, verdict};
+use super::{
+    deliver::{Delivering, End, Goal, verdict},
+    signals::Signals,
+};
 use crate::{
     Failure, Setup,
     args::Publish,
@@ -30,13 +33,17 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
     let count = count.map_err(nothing_recorded)?;
     drop(checking);
 
-    let outbox = setup.migrate_and_open().await?;
+    let database = setup.database().await?;
+    let outbox = setup.migrate_and_open(&database).await?;
     if let Some(destination) = &destination {
+        if !outbox.is_for(destination) {
+            return Err(Failure::invalid(format!("{} doesn't list this source among its tenants", destination.name())));
+        }
         outbox.register(destination).await?;
     }
     let recorded = record(&outbox, input, count).await?;
-    let mut summary = format!("recorded {} in {}", counted(recorded, "event"), setup.database);
-    let mut report = json!({"database": setup.database.to_string(), "recorded": recorded});
+    let mut summary = format!("recorded {} in {}", counted(recorded, "event"), database);
+    let mut report = json!({"database": database.to_string(), "recorded": recorded});
 
     let mut result = Ok(());
     if let Some(destination) = destination {
@@ -50,7 +57,11 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
             let goal =
                 Goal { watch: outbox.watch(&[&name], Until::CaughtUp).await?, wait: args.delivery.wait, bar: &bar };
             // Only `run` deletes old events: this command may not know the retention that the relay was given.
-            deliver(setup, outbox.relay().destination(destination).retention(None), None, Some(goal)).await
+            let relay = outbox.relay().destination(destination).retention(None);
+            let signals = Signals::listen(false)?;
+            let mut delivering = Delivering::new(relay.start().await?, None, signals, Some(goal));
+            let end = delivering.go_on(setup).await.unwrap_or(End::Signalled);
+            delivering.stop(end).await
         };
         let (end, progress) = delivered.await.map_err(|failure| failure.at(format_args!("{summary}, but")))?;
         summary += &format!(", delivered {} to {name}", indicatif::HumanCount(progress.delivered));

@@ -8,7 +8,7 @@ use outpour::admin::{DestinationStatus, State};
 use crate::{Failure, Setup, output};
 
 pub async fn status(setup: &Setup) -> Result<(), Failure> {
-    let status = setup.open().await?.status().await?;
+    let status = setup.console().await?.status().await?;
     if setup.json {
         output::print_json(&status)?;
     } else if status.destinations.is_empty() {
@@ -16,6 +16,9 @@ pub async fn status(setup: &Setup) -> Result<(), Failure> {
     } else {
         let heading = ["DESTINATION", "STATE", "PENDING", "RETRYING", "DEAD", "OLDEST", "LAST ERROR"].map(String::from);
         output::print(output::table([heading].into_iter().chain(status.destinations.iter().map(row))))?;
+    }
+    for source in &status.unreachable {
+        output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
     }
     for stopped in status.destinations.iter().filter(|destination| destination.state == State::Stopped) {
         output::note(holds_back_retention(&stopped.name));

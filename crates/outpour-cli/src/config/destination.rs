@@ -1,13 +1,16 @@
 //! A `[destinations.NAME]` section: the settings that every kind of destination has.
 
-use outpour::{Destination, Retry, Start, sink::Stdout};
+use std::time::Duration;
+
+use outpour::{Destination, OnDead, Retry, Start, sink::Stdout};
 
 use super::{setting::Setting, target::Target};
 use crate::Failure;
 
-const SETTINGS: &[&str] = &["url", "types", "tenants", "concurrency", "timeout", "retry", "start"];
+const SETTINGS: &[&str] =
+    &["url", "types", "tenants", "concurrency", "timeout", "retry", "start", "shards", "rate_limit", "on_dead"];
 
-pub(super) fn read(section: &Setting, stdout: &Stdout) -> Result<Destination, Failure> {
+pub(super) fn read(section: &Setting, stdout: &Stdout, needs_tenants: bool) -> Result<Destination, Failure> {
     let url = section.entries()?.into_iter().find(|setting| setting.key() == "url");
     let target = url.map(|url| url.check(Target::parse(&url.text()?))).transpose()?;
     let table = section.table(&[SETTINGS, target.as_ref().map_or(&[], Target::settings)].concat());
@@ -18,6 +21,10 @@ pub(super) fn read(section: &Setting, stdout: &Stdout) -> Result<Destination, Fa
         (table, Some(target)) => (table?, target),
     };
     let target = target.configure(&table)?;
+    // So that one tenant's events never reach another's receiver by an oversight.
+    if needs_tenants && table.get("tenants").is_none() {
+        return Err(section.problem("needs tenants, since there are sources: their names, or [\"*\"] for all"));
+    }
 
     // Checked after each setting, so that an error has the right line.
     let valid =
@@ -28,11 +35,28 @@ pub(super) fn read(section: &Setting, stdout: &Stdout) -> Result<Destination, Fa
     it = table.apply(it, "concurrency", |it, most| valid(most, it.concurrency(most.number()?)))?;
     it = table.apply(it, "timeout", |it, timeout| valid(timeout, it.timeout(timeout.duration()?)))?;
     it = table.apply(it, "retry", |it, retry| valid(retry, it.retry(read_retry(retry)?)))?;
+    it = table.apply(it, "shards", |it, shards| valid(shards, it.shards(shards.number()?)))?;
+    it = table.apply(it, "rate_limit", |it, setting| {
+        let problem = || setting.problem("must be so many events in a time, such as \"100/s\", \"600/m\" or \"5/10s\"");
+        let (events, per) = rate(&setting.text()?).ok_or_else(problem)?;
+        valid(setting, it.rate_limit(events, per))
+    })?;
+    it = table.apply(it, "on_dead", |it, on_dead| match on_dead.text()?.as_str() {
+        "continue" => Ok(it.on_dead(OnDead::Continue)),
+        "hold" => Ok(it.on_dead(OnDead::Hold)),
+        _ => Err(on_dead.problem("must be \"continue\" or \"hold\"")),
+    })?;
     table.apply(it, "start", |it, start| match start.text()?.as_str() {
         "oldest" => Ok(it.start(Start::Oldest)),
         "now" => Ok(it.start(Start::Now)),
         _ => Err(start.problem("must be \"oldest\" or \"now\"")),
     })
+}
+
+fn rate(text: &str) -> Option<(u32, Duration)> {
+    let (events, per) = text.split_once('/')?;
+    let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+    Some((events.trim().parse().ok()?, humantime::parse_duration(&format!("{one}{}", per.trim())).ok()?))
 }
 
 fn read_retry(setting: &Setting) -> Result<Retry, Failure> {

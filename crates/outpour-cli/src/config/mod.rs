@@ -3,12 +3,14 @@
 mod destination;
 mod expand;
 mod setting;
+mod sources;
 mod target;
 
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
 use outpour::{Database, Destination, sink::Stdout};
 use setting::{Setting, Source, Table};
+pub use sources::Databases;
 pub use target::Target;
 
 use crate::{
@@ -22,6 +24,8 @@ const MAX_BYTES: u64 = 1 << 20;
 pub struct Config {
     pub database: Option<Database>,
     pub schema: Option<String>,
+    pub sources: Vec<outpour::Source>,
+    pub databases: Databases,
     pub migrate: bool,
     pub listen: Option<Listen>,
     pub tokens: Tokens,
@@ -30,7 +34,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn load(named: Option<&Path>, stdout: &Stdout) -> Result<Self, Failure> {
+    pub fn load(named: Option<&Path>, stdout: &Stdout, earlier: &Databases) -> Result<Self, Failure> {
         let path = named.unwrap_or(Path::new(DEFAULT_FILE));
         let mut text = String::new();
         if named.is_some() || path.exists() {
@@ -50,23 +54,31 @@ impl Config {
             "publish_token",
             "retention",
             "schema",
+            "sources",
             "token",
         ])?;
 
         let listen = |setting: Setting| setting.text()?.parse().map_err(|problem| setting.problem(problem));
-        let database = |setting: Setting| setting.check(Database::relative_to(&setting.text()?, source.directory()));
+        let (mut databases, migrate) = (Databases::default(), top.get("migrate").map_or(Ok(true), |it| it.flag())?);
+        if let Some(setting) = top.get("database").or(top.get("schema")).filter(|_| top.get("sources").is_some()) {
+            return Err(setting.problem("can't stand beside [sources]; each source has its own"));
+        }
+        let sources =
+            top.get("sources").map(|all| sources::read(&all, migrate, &mut databases, earlier)).transpose()?;
         let sections = top.get("destinations").map(|all| all.entries()).transpose()?.unwrap_or_default();
         Ok(Self {
-            database: top.get("database").map(database).transpose()?,
+            database: top.get("database").map(|setting| databases.read(&setting, earlier)).transpose()?,
+            databases,
             schema: top.get("schema").map(|setting| setting.text()).transpose()?,
-            migrate: top.get("migrate").map_or(Ok(true), |setting| setting.flag())?,
+            migrate,
             listen: top.get("listen").map(listen).transpose()?,
             tokens: tokens(&top)?,
             retention: top.get("retention").map(|setting| setting.duration()).transpose()?,
             destinations: sections
                 .iter()
-                .map(|section| destination::read(section, stdout))
+                .map(|section| destination::read(section, stdout, sources.is_some()))
                 .collect::<Result<_, _>>()?,
+            sources: sources.unwrap_or_default(),
         })
     }
 }

@@ -139,6 +139,10 @@ impl<'a> Setting<'a> {
         self.check(expand(text, self.source.directory()))
     }
 
+    pub fn directory(&self) -> &'a Path {
+        self.source.directory()
+    }
+
     pub fn file(&self) -> Result<PathBuf, Failure> {
         Ok(self.source.directory().join(self.text()?))
     }

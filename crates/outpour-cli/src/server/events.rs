@@ -7,7 +7,7 @@ use axum::{
     extract::{Query, Request, State},
     http::{HeaderMap, StatusCode, header},
 };
-use outpour::Event;
+use outpour::{Event, Outbox, Outboxes};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -79,8 +79,11 @@ async fn record(
     trace: Option<Trace>,
     mut share: Share,
 ) -> Result<Vec<Uuid>, Problem> {
-    let (outbox, is_small) = (state.outbox(), body.len() <= PARSED_IN_PLACE);
-    let queue = move || parse(body, trace.as_ref(), &mut share).map(|events| (outbox.record_all(events), share));
+    let (outboxes, is_small) = (state.outboxes.clone(), body.len() <= PARSED_IN_PLACE);
+    let queue = move || {
+        let events = parse(body, trace.as_ref(), &mut share)?;
+        Ok::<_, Problem>((outbox_for(&outboxes, &events)?.record_all(events), share))
+    };
     let (recorded, _share) = if is_small {
         queue()?
     } else {
@@ -88,6 +91,15 @@ async fn record(
         tokio::task::spawn_blocking(queue).await??
     };
     Ok(recorded.await?)
+}
+
+/// With sources, the first event's tenant says which. That outbox refuses the events of another.
+fn outbox_for(outboxes: &Outboxes, events: &[Event]) -> Result<Outbox, Problem> {
+    let tenant = events.first().and_then(|event| event.tenant.as_deref());
+    outboxes.of(tenant).ok_or_else(|| {
+        Problem::invalid("event 1: \"tenant\" must be the name of one of this relay's sources. Nothing was recorded")
+            .of_event(0)
+    })
 }
 
 fn parse(body: Vec<u8>, trace: Option<&Trace>, share: &mut Share) -> Result<Vec<Event>, Problem> {

@@ -37,21 +37,28 @@ pub fn bind(asked: Option<Listen>, tokens: &Tokens) -> Result<Option<TcpListener
     const CHOOSE: &str = "choose another address with --listen, or use --listen off";
     match asked {
         Some(Listen::Off) => Ok(None),
-        Some(Listen::At(address)) if !address.ip().to_canonical().is_loopback() && tokens.admin.is_none() => {
-            Err(Failure::invalid(format!(
-                "won't listen on {address} without a token, since other machines could reach it; \
-                 set `token` in outpour.toml, or listen on 127.0.0.1"
-            )))
+        Some(Listen::At(address)) => {
+            check(address, tokens)?;
+            open(address)
+                .map(Some)
+                .map_err(|error| Failure::failed(format!("can't listen on {address}: {error}; {CHOOSE}")))
         }
-        Some(Listen::At(address)) => open(address)
-            .map(Some)
-            .map_err(|error| Failure::failed(format!("can't listen on {address}: {error}; {CHOOSE}"))),
         None => Ok(open(DEFAULT)
             .inspect_err(|error| {
                 tracing::warn!("can't listen on {DEFAULT}: {error}; delivering without the HTTP API; {CHOOSE}")
             })
             .ok()),
     }
+}
+
+pub(super) fn check(address: SocketAddr, tokens: &Tokens) -> Result<(), Failure> {
+    if address.ip().to_canonical().is_loopback() || tokens.admin.is_some() {
+        return Ok(());
+    }
+    Err(Failure::invalid(format!(
+        "won't listen on {address} without a token, since other machines could reach it; \
+         set `token` in outpour.toml, or listen on 127.0.0.1"
+    )))
 }
 
 fn open(address: SocketAddr) -> std::io::Result<TcpListener> {

@@ -3,6 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::extract::State;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use outpour::Outbox;
 use tokio::time::timeout;
 
 use super::{
@@ -32,10 +34,18 @@ pub async fn healthz() -> &'static str {
 pub async fn readyz(State(state): State<Arc<Shared>>) -> Result<&'static str, Problem> {
     let asking = async {
         let _turn = state.probing.lock().await;
-        state.outbox().ping().await
+        // With sources, any one will do: a tenant that is away mustn't take the relay out of service for the others.
+        let outboxes = state.outboxes.all();
+        let mut pings: FuturesUnordered<_> = outboxes.iter().map(Outbox::ping).collect();
+        while let Some(answer) = pings.next().await {
+            if answer.is_ok() {
+                return true;
+            }
+        }
+        outboxes.is_empty()
     };
     match timeout(PATIENCE, asking).await {
-        Ok(Ok(())) => Ok("ok\n"),
+        Ok(true) => Ok("ok\n"),
         // The cause names hosts and roles, and anyone may ask.
         _ => Err(Problem::unavailable("the database can't be reached; see the relay's log")),
     }

@@ -1,27 +1,34 @@
 //! What every handler shares. They ask it on each request, so its answers may change while the server runs.
 
-use outpour::Outbox;
+use std::sync::{PoisonError, RwLock};
+
+use outpour::{Outboxes, admin::Console};
 
 use super::{Tokens, intake::Intake};
 
 pub struct Shared {
-    outbox: Outbox,
-    tokens: Tokens,
+    pub outboxes: Outboxes,
+    tokens: RwLock<Tokens>,
     pub intake: Intake,
     /// Held while `/readyz` asks the database. Anyone may call that, and it mustn't use up the relay's connections.
     pub probing: tokio::sync::Mutex<()>,
 }
 
 impl Shared {
-    pub fn new(outbox: Outbox, tokens: Tokens) -> Self {
-        Self { outbox, tokens, intake: Intake::default(), probing: Default::default() }
+    pub fn new(outboxes: Outboxes, tokens: Tokens) -> Self {
+        Self { outboxes, tokens: tokens.into(), intake: Intake::default(), probing: Default::default() }
     }
 
-    pub fn outbox(&self) -> Outbox {
-        self.outbox.clone()
+    #[expect(dead_code)]
+    pub fn console(&self) -> Console {
+        Console::new(self.outboxes.all())
     }
 
     pub fn tokens(&self) -> Tokens {
-        self.tokens
+        *self.tokens.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_tokens(&self, tokens: Tokens) {
+        *self.tokens.write().unwrap_or_else(PoisonError::into_inner) = tokens;
     }
 }

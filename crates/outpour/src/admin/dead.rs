@@ -1,49 +1,24 @@
 //! Finding, replaying and purging dead letters, a page at a time.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, slice};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::{Console, DeadFilter, MovedOn, having, moved_on::Keys, on_each};
 use crate::{
-    DeadLetter, Event, Outbox, Result,
+    DeadLetter, Error, Event, Outbox, Result,
     dead_letter::positive,
-    engine::Moment,
-    store::{DeadChange, DeadPlace, DeadRow, Way},
+    engine::{LaneId, Moment, Position},
+    store::{DeadChange, DeadPlace, DeadRow, Head, Way},
 };
 
 const PAGE: usize = 1000;
-
-/// Picks dead letters. The default picks all.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct DeadFilter {
-    /// Of this destination.
-    pub destination: Option<String>,
-    /// With this event id.
-    pub id: Option<Uuid>,
-    /// With a type that fits this pattern, in which `*` stands for any text.
-    pub event_type: Option<String>,
-    /// With this key.
-    pub key: Option<String>,
-    /// Of this tenant.
-    pub tenant: Option<String>,
-    /// With this text in the reason.
-    pub reason: Option<String>,
-    /// That failed at or after this time.
-    pub since: Option<Timestamp>,
-    /// That failed before this time.
-    pub until: Option<Timestamp>,
-    /// Only so many, the newest.
-    pub limit: Option<usize>,
-}
-
-impl DeadFilter {
-    pub(crate) fn period(&self) -> Range<Moment> {
-        self.since.map(Moment::from).unwrap_or_default()..self.until.map_or(Moment::NEVER, Moment::from)
-    }
-}
+/// The most dead letters that are looked at for their reasons, and for their keys.
+const SAMPLE: usize = 10_000;
+const SAMPLE_FOR_KEYS: usize = 100_000;
+const NEWEST: DeadPlace = DeadPlace { failed_at: Moment::NEVER, lane: LaneId(0), position: Position(0) };
 
 /// A dead letter as it is listed, without its payload.
 #[derive(Debug, Clone, Serialize)]
@@ -58,6 +33,15 @@ pub struct DeadSummary {
     pub event_type: String,
     /// The event's key.
     pub key: Option<String>,
+    /// The event's tenant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    /// The source that it is in, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The event's number in the log. See [`Console::event`].
+    #[serde(skip)]
+    pub seq: i64,
     /// How often it was sent.
     pub attempts: u32,
     /// What went wrong the last time.
@@ -68,10 +52,52 @@ pub struct DeadSummary {
     place: DeadPlace,
 }
 
-impl From<DeadRow> for DeadSummary {
-    fn from(DeadRow { place, destination, id, event_type, key, attempts, reason }: DeadRow) -> Self {
-        Self { id, destination, event_type, key, attempts, reason, failed_at: place.failed_at.into(), place }
+impl DeadSummary {
+    fn new(outbox: &Outbox, DeadRow { place, destination, head, attempts, reason }: DeadRow) -> Self {
+        let (Head { id, event_type, key, tenant, seq, .. }, source) = (head, outbox.source().map(Into::into));
+        Self {
+            id,
+            destination,
+            event_type,
+            key,
+            tenant,
+            source,
+            seq: seq.0,
+            attempts,
+            reason,
+            failed_at: place.failed_at.into(),
+            place,
+        }
     }
+
+    /// What to give [`Selection::after`], for the ones that come after this.
+    pub fn place(&self) -> String {
+        format!("{}:{}:{}", self.place.failed_at.0, self.place.lane.0, self.place.position.0)
+    }
+}
+
+/// Dead letters by what went wrong. See [`Selection::reasons`].
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Reasons {
+    /// The commonest first.
+    pub reasons: Vec<Reason>,
+    /// False if only the newest 10,000 were counted.
+    pub exact: bool,
+}
+
+/// The dead letters of one destination whose reasons start alike.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Reason {
+    /// Where they were going.
+    pub destination: String,
+    /// Their reasons up to the first colon, such as `HTTP 422 Unprocessable Entity`.
+    pub reason: String,
+    /// How many they are.
+    pub count: u64,
+    /// When the latest failed.
+    pub last_failed_at: Timestamp,
 }
 
 /// A dead letter with the whole of its event.
@@ -85,8 +111,9 @@ pub struct DeadDetail {
 }
 
 /// The dead letters that a filter picks. See [`DeadLetters::matching`].
+#[derive(Clone)]
 pub struct Selection<'a> {
-    outbox: &'a Outbox,
+    outboxes: &'a [Outbox],
     filter: DeadFilter,
     way: Way,
     from: DeadPlace,
@@ -113,12 +140,19 @@ pub struct Selection<'a> {
 /// # }
 /// ```
 #[derive(Clone, Copy)]
-pub struct DeadLetters<'a>(&'a Outbox);
+pub struct DeadLetters<'a>(&'a [Outbox]);
 
 impl Outbox {
     /// The events that destinations rejected, or that were given up.
     pub fn dead_letters(&self) -> DeadLetters<'_> {
-        DeadLetters(self)
+        DeadLetters(slice::from_ref(self))
+    }
+}
+
+impl Console {
+    /// Those of all its sources.
+    pub fn dead_letters(&self) -> DeadLetters<'_> {
+        DeadLetters(&self.0)
     }
 }
 
@@ -140,7 +174,7 @@ impl<'a> DeadLetters<'a> {
 
     /// How many there have ever been in the whole outbox, those evicted, replayed and purged included.
     pub async fn total_recorded(self) -> Result<u64> {
-        self.0.store.total_dead().await
+        Ok(on_each(self.0, |outbox| outbox.store.total_dead()).await?.into_iter().sum())
     }
 
     /// Has the event with this id sent again to each destination at which it died. Returns how many those are.
@@ -150,74 +184,154 @@ impl<'a> DeadLetters<'a> {
 
     /// Picks some, to list, replay or purge. It is an error to name a destination that doesn't exist.
     pub async fn matching(self, mut filter: DeadFilter) -> Result<Selection<'a>> {
-        let outbox = self.0;
         if let Some(destination) = &filter.destination {
-            outbox.lane_named(destination).await?;
+            filter.destination = Some(having(self.0, destination).await?.remove(0).1.name);
         }
-        filter.tenant = outbox.tenant.as_deref().map(String::from).or(filter.tenant);
         // What dies from now on is left out, or a purge could take more than was counted and confirmed.
-        let newest = DeadPlace { failed_at: Moment::NEVER, ..DeadPlace::default() };
-        let latest = outbox.store.dead_letters(&filter, newest, Way::NewestFirst, 1).await?.pop();
-        filter.until =
-            Some(latest.map_or(Moment::default(), |row| row.place.failed_at + Duration::from_micros(1)).into());
-        Ok(Selection { outbox, way: Way::NewestFirst, from: newest, left: filter.limit.unwrap_or(usize::MAX), filter })
+        let mut all = Selection { outboxes: self.0, way: Way::NewestFirst, from: NEWEST, left: 1, filter };
+        let latest = all.rows().await?.pop();
+        all.filter.until = Some(latest.map_or(Moment::default(), |(_, row)| Moment(row.place.failed_at.0 + 1)).into());
+        Ok(Selection { from: NEWEST, left: all.filter.limit.unwrap_or(usize::MAX), ..all })
     }
 
-    /// Adds the event, unless the letter has been replayed or purged since it was listed.
+    /// Adds the event, unless it has been purged or delivered since the letter was listed.
     pub async fn detail(self, letter: DeadSummary) -> Result<Option<DeadDetail>> {
-        let event = self.0.store.dead_event(letter.place.lane, letter.place.position).await?;
-        Ok(event.map(|event| DeadDetail { letter, event }))
+        let Some(outbox) = self.0.iter().find(|outbox| outbox.source() == letter.source.as_deref()) else {
+            return Ok(None);
+        };
+        let event = outbox.store.copied_event(letter.place.lane, letter.place.position).await?;
+        Ok(event.filter(|event| event.id == letter.id).map(|event| DeadDetail { letter, event }))
     }
 }
 
-impl Selection<'_> {
+impl<'a> Selection<'a> {
+    /// Lists only those that come after a [`DeadSummary::place`].
+    pub fn after(self, place: &str) -> Result<Self> {
+        let numbers: Option<Vec<i64>> = place.split(':').map(|number| number.parse().ok()).collect();
+        let Some(&[at, lane, position]) = numbers.as_deref() else {
+            return Err(Error::invalid("that is not the place of a dead letter"));
+        };
+        Ok(Self { from: DeadPlace { failed_at: Moment(at), lane: LaneId(lane), position: Position(position) }, ..self })
+    }
+
     /// How many there are.
     pub async fn count(&self) -> Result<u64> {
-        let all = self.outbox.store.count_dead(&self.filter).await?;
+        let count = |outbox: &'a Outbox| async move { outbox.store.count_dead(&self.filter.seen_by(outbox)).await };
+        let all: u64 = on_each(self.outboxes, count).await?.into_iter().sum();
         Ok(self.filter.limit.map_or(all, |limit| all.min(limit as u64)))
     }
 
     /// The next thousand or so. Empty at the end.
     pub async fn next_page(&mut self) -> Result<Vec<DeadSummary>> {
-        let rows = self.outbox.store.dead_letters(&self.filter, self.from, self.way, self.left.min(PAGE)).await?;
+        Ok(self.rows().await?.into_iter().map(|(outbox, row)| DeadSummary::new(outbox, row)).collect())
+    }
+
+    /// Lanes' ids are random, so places order the letters of all sources.
+    async fn rows(&mut self) -> Result<Vec<(&'a Outbox, DeadRow)>> {
+        let (limit, Self { filter, from, way, .. }) = (self.left.min(PAGE), &*self);
+        let page = |outbox: &'a Outbox| async move {
+            outbox.store.dead_letters(&filter.seen_by(outbox), *from, *way, limit).await
+        };
+        let pages = self.outboxes.iter().zip(on_each(self.outboxes, page).await?);
+        let mut rows: Vec<_> =
+            pages.flat_map(|(outbox, rows)| rows.into_iter().map(move |row| (outbox, row))).collect();
+        rows.sort_by(
+            |(_, a), (_, b)| if *way == Way::OldestFirst { a.place.cmp(&b.place) } else { b.place.cmp(&a.place) },
+        );
+        rows.truncate(limit);
         self.left -= rows.len();
-        self.from = rows.last().map_or(self.from, |last| last.place);
-        Ok(rows.into_iter().map(Into::into).collect())
+        self.from = rows.last().map_or(self.from, |(_, last)| last.place);
+        Ok(rows)
+    }
+
+    /// Shows `look` the newest, up to `most`. Returns whether that was all.
+    async fn sample(&self, most: usize, mut look: impl FnMut(&'a Outbox, DeadRow)) -> Result<bool> {
+        let mut pages = Self { left: self.left.min(most), ..self.clone() };
+        while let rows = pages.rows().await?
+            && !rows.is_empty()
+        {
+            rows.into_iter().for_each(|(outbox, row)| look(outbox, row));
+        }
+        Ok(pages.left > 0 || self.left <= most)
+    }
+
+    /// Groups them by destination and reason.
+    pub async fn reasons(&self) -> Result<Reasons> {
+        let mut groups = BTreeMap::new();
+        let exact = self.sample(SAMPLE, |_, row| {
+            let reason = row.reason.split(": ").next().unwrap_or_default().to_owned();
+            groups.entry((row.destination, reason)).or_insert((0, row.place.failed_at)).0 += 1;
+        });
+        let exact = exact.await?;
+        let group = |((destination, reason), (count, at)): (_, (_, Moment))| Reason {
+            destination,
+            reason,
+            count,
+            last_failed_at: at.into(),
+        };
+        let mut reasons: Vec<_> = groups.into_iter().map(group).collect();
+        reasons.sort_by_key(|group| Reverse(group.count));
+        Ok(Reasons { reasons, exact })
+    }
+
+    /// How many of their keys have gone on without them, and would get an old event after a newer one from a replay.
+    pub async fn moved_on(&self) -> Result<MovedOn> {
+        let mut groups = BTreeMap::new();
+        let exact = self.sample(SAMPLE_FOR_KEYS, |outbox, row| {
+            groups
+                .entry((outbox.source(), row.destination))
+                .or_insert((outbox, Keys::default()))
+                .1
+                .add(outbox, &row.head);
+        });
+        let mut all = MovedOn { exact: exact.await?, ..MovedOn::default() };
+        for ((_, name), (outbox, keys)) in groups {
+            let it = outbox.destination(&name).await?;
+            all = all.plus(keys.moved_on(outbox, &it, &|_| false).await?);
+        }
+        Ok(all)
     }
 
     /// Has them sent again, oldest first, with a fresh count of attempts. Returns how many.
     pub async fn replay(self) -> Result<u64> {
-        self.change(DeadChange::Replay).await
+        self.change(true).await
     }
 
     /// Deletes them. Returns how many.
     pub async fn purge(self) -> Result<u64> {
-        self.change(DeadChange::Purge).await
+        self.change(false).await
     }
 
-    async fn change(mut self, change: DeadChange) -> Result<u64> {
-        let Some(newest) = self.next_page().await?.first().map(|letter| letter.place) else { return Ok(0) };
+    async fn change(mut self, replays: bool) -> Result<u64> {
+        let Some(newest) = self.rows().await?.first().map(|(_, row)| row.place) else { return Ok(0) };
         if self.filter.limit.is_some() {
             // Back to the oldest one within the limit, and from just before it forwards.
-            while !self.next_page().await?.is_empty() {}
+            while !self.rows().await?.is_empty() {}
             self.from.position.0 -= 1;
         } else {
             self.from = DeadPlace::default();
         }
         (self.way, self.left) = (Way::OldestFirst, usize::MAX);
 
-        let mut changed = 0;
+        let (mut changed, mut numbers) = (0, BTreeMap::new());
         loop {
-            let mut by_lane = BTreeMap::<_, Vec<_>>::new();
-            for letter in self.next_page().await?.iter().filter(|letter| letter.place <= newest) {
-                by_lane.entry(letter.place.lane).or_default().push(letter.place.position);
+            let mut groups = BTreeMap::new();
+            for (outbox, row) in self.rows().await?.into_iter().filter(|(_, row)| row.place <= newest) {
+                let group = groups.entry((outbox.source(), row.destination)).or_insert((outbox, Vec::new()));
+                group.1.push((row.place.lane, row.place.position));
             }
-            if by_lane.is_empty() {
+            if groups.is_empty() {
                 return Ok(changed);
             }
-            for (lane, positions) in by_lane {
-                self.outbox.store.change_dead(lane, &positions, change).await?;
-                changed += positions.len() as u64;
+            for (group, (outbox, rows)) in groups {
+                let change = match numbers.get(&group) {
+                    _ if !replays => DeadChange::Purge,
+                    Some(&number) => DeadChange::Replay(number),
+                    None => DeadChange::Replay(
+                        *numbers.entry(group.clone()).or_insert(outbox.store.next_replay(&group.1).await?),
+                    ),
+                };
+                changed += outbox.store.change_dead(&group.1, &rows, change).await?;
             }
         }
     }

@@ -1,32 +1,107 @@
 //! What operators ask and do. Each works through the database, with or without a running relay.
 
+mod borrow;
+mod bulk;
 mod dead;
+mod destinations;
+mod filter;
+mod moved_on;
+mod pending;
+mod replay;
 mod status;
+mod tail;
+mod trace;
+mod walk;
 mod watch;
 
-pub use dead::{DeadDetail, DeadFilter, DeadLetters, DeadSummary, Selection};
-pub use status::{DestinationStatus, State, Status};
-pub use watch::{Progress, Until, Watch};
+use futures_util::future::try_join_all;
 
-use crate::{Error, Outbox, Result, store::LaneInfo};
+pub use self::{
+    bulk::{Action, Effect, Planned},
+    dead::{DeadDetail, DeadLetters, DeadSummary, Reason, Reasons, Selection},
+    filter::{DeadFilter, EventFilter},
+    moved_on::MovedOn,
+    status::{DestinationStatus, State, Status, Unreachable},
+    tail::Tail,
+    trace::{Retrying, Search, Stage, Standing, Traced},
+    watch::{Progress, Until, Watch},
+};
+use crate::{Error, Outbox, Result, engine::DestinationInfo};
+
+/// The operator's view of one outbox, or of the sources of many tenants as one.
+#[derive(Clone)]
+pub struct Console(Vec<Outbox>);
 
 impl Outbox {
-    /// Drops a destination's cursor, parked events and dead letters, so that it stops holding back retention.
-    pub async fn forget(&self, destination: &str) -> Result<()> {
-        if self.store.forget_unless_held(self.lane_named(destination).await?.id).await? {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "a relay is running {destination:?}; stop it, or take the destination out of its config"
-        )))
+    /// For everything that operators do.
+    pub fn console(&self) -> Console {
+        Console(vec![self.clone()])
     }
 
-    async fn lane_named(&self, destination: &str) -> Result<LaneInfo> {
-        let lanes = self.store.lanes().await?;
-        lanes.iter().find(|lane| lane.destination == destination).cloned().ok_or_else(|| {
-            let known: Vec<_> = lanes.iter().map(|lane| lane.destination.as_str()).collect();
-            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            Error::invalid(format!("there is no destination {destination:?}; this outbox has: {known}"))
-        })
+    /// The tenant whose [source](crate::Source) this is.
+    pub fn source(&self) -> Option<&str> {
+        self.store.tenant()
     }
+
+    async fn destination(&self, name: &str) -> Result<DestinationInfo> {
+        Ok(having(std::slice::from_ref(self), name).await?.remove(0).1)
+    }
+
+    /// An error that says which source it is about.
+    fn blame(&self, error: Error) -> Error {
+        match self.source() {
+            Some(source) => Error::new(error.kind(), format!("source {source:?}: {error}")),
+            None => error,
+        }
+    }
+}
+
+impl Console {
+    /// For the outboxes of [sources](crate::Source).
+    pub fn new(mut outboxes: Vec<Outbox>) -> Self {
+        outboxes.sort_by(|a, b| a.source().cmp(&b.source()));
+        Self(outboxes)
+    }
+
+    /// For the databases of [sources](crate::Source). It doesn't connect, so one that is away is no error yet.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub fn on(databases: &[crate::Database]) -> Self {
+        Self::new(databases.iter().map(|database| crate::Options::default().unopened(database)).collect())
+    }
+
+    /// Fails, naming those that there are, unless there is such a destination.
+    pub async fn check_name(&self, destination: &str) -> Result<()> {
+        having(&self.0, destination).await.map(drop)
+    }
+
+    /// Only this source, if one is named. It is an error to name one that doesn't exist.
+    pub fn only(mut self, source: Option<&str>) -> Result<Self> {
+        let Some(source) = source else { return Ok(self) };
+        self.0.retain(|outbox| outbox.source() == Some(source));
+        if self.0.is_empty() { Err(Error::invalid(format!("there is no source {source:?}"))) } else { Ok(self) }
+    }
+}
+
+/// Runs `work` on all at once.
+async fn on_each<'a, T, F>(outboxes: &'a [Outbox], work: impl Fn(&'a Outbox) -> F) -> Result<Vec<T>>
+where
+    F: Future<Output = Result<T>>,
+{
+    let blamed = |(outbox, work): (&'a Outbox, F)| async move { work.await.map_err(|error| outbox.blame(error)) };
+    try_join_all(outboxes.iter().map(|outbox| (outbox, work(outbox))).map(blamed).collect::<Vec<_>>()).await
+}
+
+/// The outboxes that have this destination. It is an error if none has.
+async fn having<'a>(outboxes: &'a [Outbox], name: &str) -> Result<Vec<(&'a Outbox, DestinationInfo)>> {
+    let rosters = on_each(outboxes, |outbox| outbox.store.roster()).await?;
+    let found =
+        outboxes.iter().zip(&rosters).filter_map(|(outbox, roster)| Some((outbox, roster.meant_by(name)?.clone())));
+    let found: Vec<_> = found.collect();
+    if found.is_empty() {
+        let all = rosters.iter().flat_map(|roster| &roster.destinations).map(|it| it.name.as_str());
+        let known = Vec::from_iter(all.collect::<std::collections::BTreeSet<_>>());
+        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        return Err(Error::invalid(format!("there is no destination {name:?}; this outbox has: {known}")));
+    }
+    Ok(found)
 }

@@ -1,6 +1,10 @@
 //! Follows delivery until there is nothing left, whichever relay does it.
 
-use crate::{Outbox, Result, engine::Seq, store::LaneInfo};
+use super::{Console, having};
+use crate::{
+    Outbox, Result,
+    engine::{DestinationInfo, Seq},
+};
 
 /// When a [`Watch`] is done. Parked events always have to be settled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,10 +17,12 @@ pub enum Until {
 }
 
 /// See [`Outbox::watch`].
-pub struct Watch {
+pub struct Watch(Vec<Part>);
+
+struct Part {
     outbox: Outbox,
     through: Seq,
-    at_start: Vec<LaneInfo>,
+    at_start: DestinationInfo,
 }
 
 /// What has happened since a [`Watch`] began, as far as relays have saved it.
@@ -29,19 +35,28 @@ pub struct Progress {
     pub dead: u64,
     /// Nothing is left to wait for.
     pub done: bool,
-    /// The latest failure of a destination that isn't done.
+    /// The latest failure of a destination that isn't done, or that it is paused.
     pub last_error: Option<String>,
 }
 
 impl Outbox {
     /// Starts to follow these destinations, which must be registered.
     pub async fn watch(&self, destinations: &[&str], until: Until) -> Result<Watch> {
-        let mut at_start = Vec::new();
+        self.console().watch(destinations, until).await
+    }
+}
+
+impl Console {
+    /// [`Outbox::watch`], in every source that has them.
+    pub async fn watch(&self, destinations: &[&str], until: Until) -> Result<Watch> {
+        let mut parts = Vec::new();
         for destination in destinations {
-            at_start.push(self.lane_named(destination).await?);
+            for (outbox, at_start) in having(&self.0, destination).await? {
+                let through = if until == Until::Idle { Seq::END } else { outbox.store.head().await?.seq };
+                parts.push(Part { outbox: outbox.clone(), through, at_start });
+            }
         }
-        let through = if until == Until::Idle { Seq::END } else { self.store.head().await?.seq };
-        Ok(Watch { outbox: self.clone(), through, at_start })
+        Ok(Watch(parts))
     }
 }
 
@@ -49,14 +64,21 @@ impl Watch {
     /// Cheap enough to call many times a second.
     pub async fn progress(&self) -> Result<Progress> {
         let mut progress = Progress { done: true, ..Progress::default() };
-        for start in &self.at_start {
-            // Asked first, so that the counts are final if it says yes.
-            let idle = self.outbox.store.is_idle(start.id, self.through).await?;
-            let report = self.outbox.lane_named(&start.destination).await?.report;
-            progress.delivered += u64::try_from(report.delivered - start.report.delivered).unwrap_or(0);
-            progress.dead += u64::try_from(report.dead - start.report.dead).unwrap_or(0);
-            if !idle {
-                (progress.done, progress.last_error) = (false, report.last_error.or(progress.last_error));
+        for Part { outbox, through, at_start } in &self.0 {
+            let current = || outbox.destination(&at_start.name);
+            let (before, mut idle) = (current().await?, true);
+            for lane in &before.lanes {
+                idle = idle && outbox.store.is_idle(lane.id, *through).await?;
+            }
+            // Read again, so that the counts are final, and so that lanes which have been replaced don't pass for idle.
+            let it = if idle { current().await? } else { before.clone() };
+            let gain = |count: fn(&_) -> i64| u64::try_from(it.total(count) - at_start.total(count)).unwrap_or(0);
+            progress.delivered += gain(|report| report.delivered);
+            progress.dead += gain(|report| report.dead);
+            if !idle || it.lanes[0].id != before.lanes[0].id {
+                let paused = it.paused.then(|| format!("it is paused; run `outpour resume {}`", it.name));
+                let error = paused.or_else(|| it.lanes.iter().find_map(|lane| lane.report.last_error.clone()));
+                (progress.done, progress.last_error) = (false, error.or(progress.last_error));
             }
         }
         Ok(progress)

@@ -3,22 +3,44 @@
 use std::{collections::BTreeMap, mem, ops::Range};
 
 use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Seq;
 
 /// The highest row read. Its id shows whether the number still means the same event.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub seq: Seq,
     pub id: Option<Uuid>,
 }
 
 /// A number is open while its event is being delivered, or may still commit.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cursor {
     pub mark: Mark,
     pub open: RangeSet<Seq>,
+}
+
+impl Cursor {
+    pub fn has_passed(&self, seq: Seq) -> bool {
+        seq <= self.mark.seq && !self.open.contains(&seq)
+    }
+
+    pub fn lowest_unsettled(&self) -> Seq {
+        self.open.first().map_or(self.mark.seq.next(), |range| range.start)
+    }
+
+    /// The numbers up to `through` that it hasn't passed, in order.
+    pub fn unsettled(&self, through: Seq) -> Vec<Range<Seq>> {
+        let all = self.open.iter().cloned().chain([self.mark.seq.next()..Seq::END]);
+        all.map(|range| range.start..range.end.min(through.next())).filter(|range| !range.is_empty()).collect()
+    }
+
+    pub fn go_back_to(&mut self, mark: Mark) {
+        self.mark = mark;
+        self.open.remove(mark.seq.next()..Seq::END);
+    }
 }
 
 /// Turns one stored cursor into the next. Open ranges are known by their start.
@@ -30,7 +52,7 @@ pub(crate) struct CursorChange {
 }
 
 /// The stored cursor, and how far the lane has come since.
-pub(super) struct Progress {
+pub(crate) struct Progress {
     stored: Cursor,
     pub mark: Mark,
     closed: RangeSet<Seq>,

@@ -8,17 +8,46 @@ use crate::Event;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Filter {
     pub types: Option<Vec<String>>,
-
     pub tenants: Option<Vec<String>>,
+    /// What other relays want besides. These have none of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub or: Vec<Filter>,
 }
 
 impl Filter {
-    pub fn wants(&self, event_type: &str, tenant: Option<&str>) -> bool {
+    fn parts(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.or)
+    }
+
+    fn takes_type(&self, event_type: &str) -> bool {
         self.types.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| Self::matches(pattern, event_type)))
-            && self
-                .tenants
-                .as_ref()
-                .is_none_or(|names| tenant.is_some_and(|tenant| names.iter().any(|name| name == tenant || name == "*")))
+    }
+
+    pub fn takes_tenant(&self, tenant: Option<&str>) -> bool {
+        let has = |names: &Vec<String>, tenant| names.iter().any(|name| name == tenant || name == "*");
+        self.tenants.as_ref().is_none_or(|names| tenant.is_some_and(|tenant| has(names, tenant)))
+    }
+
+    pub fn wants(&self, event_type: &str, tenant: Option<&str>) -> bool {
+        self.parts().any(|part| part.takes_type(event_type) && part.takes_tenant(tenant))
+    }
+
+    /// Whether it plainly wants all that `other` does. A pattern that fits another's text fits all that the other does.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.parts().all(|other| {
+            let types = other.types.clone().unwrap_or_else(|| vec!["*".into()]);
+            let tenants =
+                other.tenants.as_ref().map_or(vec![None], |names| names.iter().map(|name| Some(&**name)).collect());
+            types.iter().all(|pattern| tenants.iter().all(|&tenant| self.wants(pattern, tenant)))
+        })
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        if self.covers(other) {
+            return self.clone();
+        }
+        let kept = self.parts().map(|part| Self { or: Vec::new(), ..part.clone() }).filter(|part| !other.covers(part));
+        Self { or: other.or.iter().cloned().chain(kept).collect(), ..other.clone() }
     }
 
     pub fn wants_event(&self, event: &Event) -> bool {
@@ -37,6 +66,22 @@ impl Filter {
 #[cfg(test)]
 mod tests {
     use super::Filter;
+
+    fn filter(types: &str, tenants: &str) -> Filter {
+        let list = |text: &str| (!text.is_empty()).then(|| text.split(' ').map(String::from).collect());
+        Filter { types: list(types), tenants: list(tenants), or: Vec::new() }
+    }
+
+    #[test]
+    fn a_union_wants_what_either_does_and_no_mix_of_them() {
+        let both = filter("a.*", "x").union(&filter("b", "y"));
+        assert!(both.wants("a.1", Some("x")) && both.wants("b", Some("y")) && !both.wants("b", Some("x")));
+        assert!(
+            both.covers(&filter("a.b.*", "x")) && !both.covers(&filter("a*", "x")) && !both.covers(&filter("b", "*"))
+        );
+        assert!(filter("", "*").covers(&both) && !filter("", "*").covers(&filter("b", "")));
+        assert_eq!(both.union(&Filter::default()), Filter::default());
+    }
 
     #[test]
     fn star_stands_for_any_text_and_nothing_else_is_special() {

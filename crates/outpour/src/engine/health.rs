@@ -1,21 +1,21 @@
 //! Whether a destination is down, and how often it may be tried while it is.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use super::Moment;
 
 const FAILURES_UNTIL_DOWN: u32 = 20;
 const TIME_UNTIL_DOWN: Duration = Duration::from_secs(30);
-const QUICKEST_PROBE: Duration = Duration::from_millis(100);
-const SLOWEST_PROBE: Duration = Duration::from_secs(1);
+pub(super) const QUICKEST_PROBE: Duration = Duration::from_millis(100);
+pub(super) const SLOWEST_PROBE: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(super) struct Health {
     /// When the latest call that succeeded was started.
     last_success: Option<Moment>,
     streak: Option<Streak>,
     next_probe: Moment,
-    /// When the latest outage ended.
-    up_since: Moment,
+    last_outage: Option<Range<Moment>>,
 }
 
 /// Failures with no delivery or rejection between them.
@@ -26,9 +26,22 @@ struct Streak {
 }
 
 impl Health {
-    pub fn new(last_success: Option<Moment>, down_since: Option<Moment>) -> Self {
-        let streak = down_since.map(|since| Streak { since, failures: FAILURES_UNTIL_DOWN, down: true });
-        Self { last_success, streak, next_probe: Moment::default(), up_since: Moment::default() }
+    /// Takes in what a lane has stored, unless the destination has answered since.
+    pub fn recall(&mut self, last_success: Option<Moment>, down_since: Option<Moment>) {
+        if let Some(since) = down_since.filter(|&since| !self.has_succeeded_since(since) && self.up_since() <= since) {
+            let since = self.streak.as_ref().map_or(since, |streak| streak.since.min(since));
+            self.streak = Some(Streak { since, failures: FAILURES_UNTIL_DOWN, down: true });
+        }
+        self.last_success = self.last_success.max(last_success);
+    }
+
+    /// The latest that is over.
+    pub fn last_outage(&self) -> Option<Range<Moment>> {
+        self.last_outage.clone()
+    }
+
+    fn up_since(&self) -> Moment {
+        self.last_outage.as_ref().map(|outage| outage.end).unwrap_or_default()
     }
 
     pub fn last_success(&self) -> Option<Moment> {
@@ -52,20 +65,21 @@ impl Health {
         self.last_success = self.last_success.max(Some(started));
     }
 
-    /// Returns the start of the outage that this answer ends, if any.
-    pub fn answered(&mut self, now: Moment) -> Option<Moment> {
-        self.streak.take().filter(|streak| streak.down).map(|streak| streak.since).inspect(|_| self.up_since = now)
+    /// Returns true if this answer ends an outage.
+    pub fn answered(&mut self, now: Moment) -> bool {
+        let ended = self.streak.take().filter(|streak| streak.down);
+        ended.map(|streak| self.last_outage = Some(streak.since..now)).is_some()
     }
 
     /// Whether the destination has been up all the time since then.
     pub fn has_been_up_since(&self, moment: Moment) -> bool {
-        !self.is_down() && self.up_since <= moment
+        !self.is_down() && self.up_since() <= moment
     }
 
     pub fn failed(&mut self, first_failed: Moment, started: Moment, now: Moment) {
         // If others have got through since this event first failed, the fault is the event's. And a call from an
         // outage that has ended is old news.
-        if !self.has_succeeded_since(first_failed) && started >= self.up_since {
+        if !self.has_succeeded_since(first_failed) && started >= self.up_since() {
             let streak = self.streak.get_or_insert(Streak { since: now, failures: 0, down: false });
             streak.failures = streak.failures.saturating_add(1);
         }
@@ -80,11 +94,11 @@ impl Health {
     }
 
     pub fn next_tick(&self) -> Option<Moment> {
-        self.streak.as_ref().map(|streak| if streak.down { self.next_probe } else { streak.since + TIME_UNTIL_DOWN })
+        self.streak.as_ref().filter(|streak| !streak.down).map(|streak| streak.since + TIME_UNTIL_DOWN)
     }
 
-    pub fn may_probe(&self, now: Moment) -> bool {
-        now >= self.next_probe
+    pub fn next_probe(&self) -> Moment {
+        self.next_probe
     }
 
     /// Probes slow down as the outage lasts, and at once if they hang, so that slots are free when it ends.

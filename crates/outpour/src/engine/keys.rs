@@ -1,6 +1,9 @@
 //! The events that a lane has in memory, as one queue for each key, and whose turn it is.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    num::NonZero,
+};
 
 use foldhash::HashMap;
 
@@ -21,6 +24,8 @@ pub(super) struct Item {
     pub weight: usize,
     pub home: Home,
     pub failure: Option<Box<Failure>>,
+    /// The largest batch that it may go in, since one that it was in has failed.
+    pub batch: Option<NonZero<u32>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -100,15 +105,11 @@ pub(super) struct Keys {
     pub loading: VecDeque<KeyHash>,
     pub unconfirmed: Vec<KeyHash>,
     /// Turns go by the event's number, not round the keys.
-    in_log_order: bool,
+    pub in_log_order: bool,
     turn: i64,
 }
 
 impl Keys {
-    pub fn new(in_log_order: bool) -> Self {
-        Self { in_log_order, ..Self::default() }
-    }
-
     pub fn get(&mut self, key: KeyHash) -> &mut Queue {
         self.queues.entry(key).or_default()
     }

@@ -9,7 +9,9 @@ use crate::Event;
 #[derive(Debug)]
 pub(crate) struct Page {
     /// In an order that keeps every key's.
-    pub events: Vec<(Seq, Event)>,
+    pub events: Vec<(Seq, Arc<Event>)>,
+    /// The size of the last event's payload, if that was too large to come with the page.
+    pub withheld: Option<usize>,
     pub mark: Mark,
     /// Numbers that are proven never to hold an event.
     pub void: Vec<Range<Seq>>,
@@ -38,6 +40,9 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
+    /// Of a key that waits for its dead letter to be replayed or purged.
+    pub const HELD: Self = Self { failed_at: Moment(0), not_before: Moment::NEVER, due: Moment::NEVER };
+
     /// Drops the backoff if the failure came in the outage that began at `since`.
     pub fn end_outage(&mut self, since: Moment) {
         if self.failed_at >= since {
@@ -50,8 +55,16 @@ impl Wait {
 pub(crate) enum RowState {
     Parked,
     Dead,
+    /// A dead letter for which its key waits.
+    Holding,
     /// A dead letter that someone has asked to have sent again.
     Replay,
+}
+
+impl RowState {
+    pub fn is_dead(self) -> bool {
+        matches!(self, Self::Dead | Self::Holding)
+    }
 }
 
 /// All of a parked or dead row but the copy of its event.
@@ -79,6 +92,8 @@ pub(crate) struct Loaded {
     pub rows: Vec<Stored>,
     /// The weight was reached, so whatever comes after the last row wasn't looked at.
     pub cut: bool,
+    /// As in [`Page`].
+    pub withheld: Option<usize>,
 }
 
 /// What a lane tells operators, and the relay that runs it next.
@@ -91,6 +106,13 @@ pub(crate) struct Report {
     pub last_success: Option<Moment>,
     pub down_since: Option<Moment>,
     pub last_error: Option<String>,
+}
+
+impl Report {
+    /// By the clock, because an earlier raise may have been lost with the rest.
+    pub fn raise_epoch(&mut self, now: Moment) {
+        self.epoch = (self.epoch + 1).max(now.0 / 1_000_000);
+    }
 }
 
 /// Everything that changed since the last save, to be stored all or not at all. No row is named twice.
@@ -122,6 +144,8 @@ pub(crate) enum KeyQuery {
     Soonest(usize),
     /// This many, in order of hash, from this one on.
     From(KeyHash, usize),
+    /// This many of those that are held, though their dead letter has gone.
+    Released(usize),
 }
 
 /// Asks for a key's next parked events.

@@ -2,6 +2,7 @@
 
 mod cursor;
 mod filter;
+mod gate;
 mod health;
 mod keys;
 mod lane;
@@ -9,12 +10,17 @@ mod ledger;
 mod lookahead;
 mod parked_keys;
 mod retry;
+mod roster;
+mod shards;
 mod units;
 
-pub(crate) use cursor::{Cursor, CursorChange, Mark};
+pub(crate) use cursor::{Cursor, CursorChange, Mark, Progress};
 pub(crate) use filter::Filter;
-pub(crate) use lane::{Call, Lane, Settings};
+pub(crate) use gate::{Gate, Limits, Seat};
+pub(crate) use lane::{Call, Lane, Resumed, Settings};
 pub(crate) use ledger::*;
 pub(crate) use parked_keys::ParkedKeys;
 pub use retry::Retry;
+pub(crate) use roster::*;
+pub(crate) use shards::*;
 pub(crate) use units::*;

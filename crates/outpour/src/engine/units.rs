@@ -2,12 +2,14 @@
 
 use std::{ops::Add, time::Duration};
 
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Event;
 
 /// An event's number in the log. The first is 1.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Seq(pub i64);
 
 impl Seq {
@@ -16,7 +18,7 @@ impl Seq {
     pub const END: Self = Self(i64::MAX);
 
     pub fn next(self) -> Self {
-        Self(self.0 + 1)
+        Self(self.0.saturating_add(1))
     }
 }
 
@@ -35,17 +37,44 @@ pub(crate) struct KeyHash(pub i64);
 
 impl KeyHash {
     pub fn of(event: &Event) -> Self {
-        let hash = match &event.key {
-            Some(key) => {
-                let tenant = event.tenant.as_ref().map_or(0, |tenant| xxh3_64(tenant.as_bytes()));
-                xxh3_64_with_seed(key.as_bytes(), tenant)
-            }
+        Self::new(event.tenant.as_deref(), event.key.as_deref(), event.id)
+    }
+
+    pub fn new(tenant: Option<&str>, key: Option<&str>, id: Uuid) -> Self {
+        let hash = match key {
+            Some(key) => xxh3_64_with_seed(key.as_bytes(), tenant.map_or(0, |tenant| xxh3_64(tenant.as_bytes()))),
             // An event without a key is a key of its own.
-            None => xxh3_64(event.id.as_bytes()),
+            None => xxh3_64(id.as_bytes()),
         };
         Self(hash.cast_signed())
     }
+
+    /// From bits that the filter of parked keys doesn't use. The statement that moves parked rows does the same.
+    pub fn shard(self, shards: usize) -> usize {
+        ((self.0 >> 52) & 4095) as usize % shards
+    }
 }
+
+/// What tells an outbox's keys apart.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum KeyScope {
+    TenantAndKey,
+    /// The whole outbox is one tenant's, whose name may change while events are parked.
+    Key,
+}
+
+impl KeyScope {
+    pub fn hash(self, tenant: Option<&str>, key: Option<&str>, id: Uuid) -> KeyHash {
+        KeyHash::new(tenant.filter(|_| self == Self::TenantAndKey), key, id)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneId(pub i64);
+
+/// A random number that only its maker knows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Token(pub i64);
 
 /// Microseconds since 1970 by the store's clock, which all relays share.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

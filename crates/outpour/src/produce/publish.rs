@@ -200,13 +200,15 @@ impl Drop for UnderWay {
 pub(crate) struct Fallback {
     enabled: bool,
     known: RwLock<BTreeMap<String, Known>>,
+    /// As last heard from the database.
+    paused: RwLock<BTreeSet<String>>,
 }
 
 type Known = (Arc<Destination>, Arc<Route>);
 
 impl Fallback {
     pub fn new(enabled: bool) -> Self {
-        Self { enabled, known: RwLock::default() }
+        Self { enabled, known: RwLock::default(), paused: RwLock::default() }
     }
 
     pub fn learn(&self, destination: &Destination, source: &str) {
@@ -215,6 +217,27 @@ impl Fallback {
             Route { source: source.into(), destination: destination.name.clone() }.into(),
         );
         self.known.write().unwrap_or_else(PoisonError::into_inner).insert(destination.name.clone(), known);
+    }
+
+    /// If it is known.
+    pub fn update(&self, destination: &Destination) {
+        if let Some((known, _)) = self.known.write().unwrap_or_else(PoisonError::into_inner).get_mut(&destination.name)
+        {
+            *known = destination.clone().into();
+        }
+    }
+
+    pub fn forget(&self, destination: &str) {
+        self.known.write().unwrap_or_else(PoisonError::into_inner).remove(destination);
+    }
+
+    pub fn set_paused(&self, destination: &str, is_paused: bool) {
+        let mut paused = self.paused.write().unwrap_or_else(PoisonError::into_inner);
+        if is_paused {
+            paused.insert(destination.into())
+        } else {
+            paused.remove(destination)
+        };
     }
 
     fn wanting(&self, event: &Event) -> Vec<Known> {
@@ -254,7 +277,8 @@ impl Fallback {
     async fn send_directly(&self, events: Vec<Event>, cause: Error) -> Published {
         let events: Vec<_> = events.into_iter().map(Arc::new).collect();
         let known: Vec<_> = self.known.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect();
-        let fates = join_all(known.iter().map(|known| send_once(known, &events))).await;
+        let paused = self.paused.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let fates = join_all(known.iter().map(|known| send_once(known, paused.contains(&known.0.name), &events))).await;
 
         let mut error = PublishError::new(cause, Vec::new());
         for (nth, event) in events.into_iter().enumerate() {
@@ -274,7 +298,7 @@ impl Fallback {
 }
 
 /// Sends the events that a destination wants, in order and all within its time-out. A key stops at its first failure.
-async fn send_once((destination, route): &Known, events: &[Arc<Event>]) -> Vec<Option<Fate>> {
+async fn send_once((destination, route): &Known, is_paused: bool, events: &[Arc<Event>]) -> Vec<Option<Fate>> {
     let deadline = Instant::now() + destination.timeout.min(Duration::from_hours(1));
     let (mut fates, mut failed_keys) = (Vec::new(), BTreeSet::new());
     for event in events {
@@ -284,6 +308,8 @@ async fn send_once((destination, route): &Known, events: &[Arc<Event>]) -> Vec<O
         );
         let fate = if !destination.filter.wants_event(event) {
             None
+        } else if is_paused {
+            Some(Fate::Failed("not sent, because the destination is paused".into()))
         } else if failed_keys.contains(&key) {
             Some(Fate::Failed("not sent, because an earlier event of its key failed".into()))
         } else if Instant::now() >= deadline {

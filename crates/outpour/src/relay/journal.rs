@@ -1,29 +1,63 @@
-//! What a lane writes to the log: changes of health, a summary of failures, and each dead letter.
+//! What a lane tells operators: metrics, and in the log changes of health, a summary of failures and each dead letter.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     time::Duration,
 };
 
-use super::acquire::Post;
+use metrics::{Counter, Histogram, counter, histogram};
 
+use super::resume::Orders;
 use crate::{
     DeadLetter, Outcome,
-    engine::{Death, Lane, Moment},
+    engine::{Call, Death, Lane, Moment},
 };
 
+const DEAD: &str = "outpour_dead_total";
 const SUMMARY_EVERY: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
 pub(super) struct Journal {
     was_down: bool,
     failures: usize,
     next_summary: Moment,
+    delivered: Counter,
+    failed: Counter,
+    retried: Counter,
+    latency: Histogram,
 }
 
 impl Journal {
-    pub fn count(&mut self, outcomes: &[Outcome]) {
-        self.failures += outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Delivered)).count();
+    pub fn new(destination: &str) -> Self {
+        let labels = [("destination", destination.to_owned())];
+        // So that it is there before the first, and a rise from nothing shows.
+        counter!(DEAD, &labels).increment(0);
+        Self {
+            was_down: false,
+            failures: 0,
+            next_summary: Moment::default(),
+            delivered: counter!("outpour_delivered_total", &labels),
+            failed: counter!("outpour_failed_total", &labels),
+            retried: counter!("outpour_retried_total", &labels),
+            latency: histogram!("outpour_latency_seconds", &labels),
+        }
+    }
+
+    pub fn count(&mut self, call: &Call, outcomes: &[Outcome], now: Moment) {
+        let mut delivered = 0;
+        for (message, _) in call.messages.iter().zip(outcomes).filter(|(_, it)| matches!(it, Outcome::Delivered)) {
+            delivered += 1;
+            if message.replay == 0 {
+                self.latency.record(now.since(message.event.time.into()));
+            }
+        }
+        self.delivered.increment(delivered as u64);
+        if delivered < outcomes.len() {
+            self.failures += outcomes.len() - delivered;
+            self.failed.increment((outcomes.len() - delivered) as u64);
+        }
+        if call.is_retry {
+            self.retried.increment(1);
+        }
     }
 
     /// Returns true if an outage has just ended.
@@ -51,19 +85,23 @@ pub(super) fn dead_letter(Death { event, failure }: &Death, what: &str) {
     tracing::error!(id = %event.id, r#type = event.event_type.as_str(), key, tenant, attempts, reason, "{what}");
 }
 
-/// Logs a dead letter that has been stored, and tells the hooks.
-pub(super) fn announce(post: &Post, death: &Death) {
-    dead_letter(death, "dead letter");
-    for hook in &post.hooks {
-        let letter = DeadLetter {
-            destination: post.destination.name.clone(),
-            event: (*death.event).clone(),
-            attempts: death.failure.attempts,
-            reason: death.failure.reason.clone(),
-            failed_at: death.failure.last_at.into(),
-        };
-        if catch_unwind(AssertUnwindSafe(|| hook(&letter))).is_err() {
-            tracing::error!(id = %letter.event.id, "a dead-letter hook panicked");
+/// Logs dead letters that have been stored, and tells the hooks.
+pub(super) fn announce(orders: &Orders, deaths: &[Death]) {
+    let destination = &orders.post.destination.name;
+    counter!(DEAD, "destination" => destination.clone()).increment(deaths.len() as u64);
+    for death in deaths {
+        dead_letter(death, "dead letter");
+        for hook in &orders.plan.hooks {
+            let letter = DeadLetter {
+                destination: destination.clone(),
+                event: (*death.event).clone(),
+                attempts: death.failure.attempts,
+                reason: death.failure.reason.clone(),
+                failed_at: death.failure.last_at.into(),
+            };
+            if catch_unwind(AssertUnwindSafe(|| hook(&letter))).is_err() {
+                tracing::error!(id = %letter.event.id, "a dead-letter hook panicked");
+            }
         }
     }
 }

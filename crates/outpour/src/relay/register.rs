@@ -1,11 +1,11 @@
-//! Gives a new destination its lane.
+//! Gives a new destination its lanes.
 
 use std::time::Duration;
 
 use crate::{
-    Destination, Error, Outbox, Result, Start,
-    engine::Cursor,
-    store::{LaneId, Store},
+    Destination, Outbox, Result, Start,
+    engine::{Cursor, Filter},
+    store::Store,
 };
 
 const LOOKS_FOR_QUIET: usize = 20;
@@ -15,32 +15,41 @@ impl Outbox {
     /// another process. Starting a relay does this too.
     pub async fn register(&self, destination: &Destination) -> Result<()> {
         destination.validate()?;
-        lane_for(&*self.store, destination).await?;
-        self.fallback.learn(destination, &self.store.source().await?);
+        let Some(filter) = self.filter_of(destination) else { return Ok(()) };
+        let roster = self.store.roster().await?;
+        if roster.meant_by(&destination.name).is_none() {
+            add(&*self.store, destination, &filter, destination.start).await?;
+        }
+        self.fallback.learn(destination, &roster.source);
+        self.fallback.set_paused(&destination.name, roster.meant_by(&destination.name).is_some_and(|it| it.paused));
         Ok(())
+    }
+
+    /// False if this is the [source](crate::Source) of a tenant that the destination doesn't list.
+    pub fn is_for(&self, destination: &Destination) -> bool {
+        self.filter_of(destination).is_some()
+    }
+
+    pub(super) fn filter_of(&self, destination: &Destination) -> Option<Filter> {
+        let filter = destination.filter.clone();
+        match self.source() {
+            None => Some(filter),
+            // Stored without its tenants, so that adding one changes nothing in the others' outboxes.
+            tenant => filter.takes_tenant(tenant).then_some(Filter { tenants: None, ..filter }),
+        }
     }
 }
 
-pub(super) async fn lane_for(store: &dyn Store, destination: &Destination) -> Result<LaneId> {
-    if let Some(lane) = find(store, destination).await? {
-        return Ok(lane);
-    }
-    let start = match destination.start {
+pub(super) async fn add(store: &dyn Store, destination: &Destination, filter: &Filter, start: Start) -> Result<()> {
+    let cursor = match start {
         Start::Oldest => Cursor::default(),
         Start::Now => cursor_at_head(store).await?,
     };
-    store.add_lane(&destination.name, &destination.filter, &start).await?;
-    find(store, destination)
-        .await?
-        .ok_or_else(|| Error::database("the destination was forgotten as it was being added"))
-}
-
-async fn find(store: &dyn Store, destination: &Destination) -> Result<Option<LaneId>> {
-    Ok(store.lanes().await?.iter().find(|lane| lane.destination == destination.name).map(|lane| lane.id))
+    store.add_destination(&destination.name, filter, destination.shards, &cursor).await
 }
 
 /// A transaction that is open now may hold a number below the head, so missing numbers stay open.
-async fn cursor_at_head(store: &dyn Store) -> Result<Cursor> {
+pub(crate) async fn cursor_at_head(store: &dyn Store) -> Result<Cursor> {
     let mark = store.head().await?;
     let horizon = store.horizon().await?;
     // Finding them means reading the whole log, which is needless once all such transactions have ended.

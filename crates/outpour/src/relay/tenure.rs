@@ -1,6 +1,6 @@
 //! Runs a lane for as long as its lease holds: one loop that feeds the engine and does what it asks.
 
-use std::{future::pending, pin::pin, time::Duration};
+use std::{future::pending, ops::Range, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
@@ -9,52 +9,54 @@ use tokio::{
 };
 
 use super::{
-    acquire::Post,
-    journal::{self, Journal},
+    errands::{self, Done},
+    journal::Journal,
+    plan::Post,
     reading::Reading,
+    resume::{Duty, Orders},
 };
 use crate::{
-    Destination, Outcome,
+    Outcome,
     clock::Clock,
     engine::{Call, Lane, Mark, Moment, Reply, Request, Save},
-    persist::{Attempts, persist},
-    store::{LEASE_TERM, Lease, Reader, Store, Token},
+    persist::persist,
+    store::{LEASE_TERM, Lease, Reader},
 };
 
-const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// Sending stops this long before the lease can have run out, in case the two clocks differ in speed.
 const LEASE_MARGIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Tenure<'a> {
-    post: &'a Post,
+    duty: &'a Duty,
+    orders: Orders,
     lane: Lane,
     lease: Lease,
-    revision: i64,
+    /// Since when the store has had the lease's token. `None` while a save may be changing it.
+    token_since: Option<Instant>,
+    may_send_until: Moment,
     clock: Clock,
     reading: Reading<'a>,
     journal: Journal,
     /// The one call to the store, other than a read of the log, that is running.
-    errand: Option<BoxFuture<'a, Done>>,
-    renew_at: Moment,
-    may_send_until: Moment,
-}
-
-enum Done {
-    Renewed {
-        asked_at: Moment,
-        revision: i64,
-    },
-    Saved(Token),
-    Answered(Reply),
-    /// What is stored is no longer this lane's doing.
-    Lost,
+    errand: Option<BoxFuture<'a, Option<Done>>>,
 }
 
 impl<'a> Tenure<'a> {
-    pub fn new(post: &'a Post, lane: Lane, lease: Lease, revision: i64, clock: Clock, reader: Reader) -> Self {
-        let (journal, renew_at, may_send_until) = Default::default();
-        let reading = Reading::new(post.store(), reader);
-        Self { post, lane, lease, revision, clock, reading, journal, errand: None, renew_at, may_send_until }
+    pub fn new(
+        duty: &'a Duty,
+        orders: Orders,
+        lane: Lane,
+        lease: Lease,
+        claimed: Range<Instant>,
+        clock: Clock,
+        reader: Reader,
+    ) -> Self {
+        let (reading, journal) = (Reading::new(&duty.site, reader), Journal::new(&orders.post.destination.name));
+        let (token_since, may_send_until) = (Some(claimed.end), Moment::default());
+        let mut this =
+            Self { duty, orders, lane, lease, token_since, may_send_until, clock, reading, journal, errand: None };
+        this.renewed(claimed.start, LEASE_TERM);
+        this
     }
 
     /// Returns how far the log was read.
@@ -62,48 +64,50 @@ impl<'a> Tenure<'a> {
         let held = async {
             self.save_now(first).await?;
             self.deliver().await?;
+            self.lane.step_aside();
             if let Some(errand) = self.errand.take() {
-                self.apply(errand.await)?;
+                self.apply(errand.await?);
             }
             let last = self.lane.last_save(self.clock.now());
             self.save_now(last).await
         };
-        match held.await {
-            Some(()) => persist("release the lease", || self.post.store().release(&self.lease)).await,
-            None => {
-                tracing::warn!("another relay has taken over, or the database has gone back in time; starting again")
-            }
+        let held = held.await;
+        let Self { duty, lease, lane, reading, .. } = self;
+        // Its slots are for the other lanes, however long the database takes.
+        drop(lane);
+        match held {
+            Some(()) => persist("release the lease", || duty.store().release(&lease)).await,
+            None => tracing::warn!("another relay has taken over, or the database has gone back in time"),
         }
-        self.reading.mark
+        reading.mark
     }
 
-    /// Returns at shutdown, or with `None` when the lane is lost. Calls still in flight then are dropped.
+    /// Returns when it is told to stop, or with `None` when the lane is lost. Calls still in flight then are dropped.
     async fn deliver(&mut self) -> Option<()> {
-        let (destination, clock) = (&self.post.destination, self.clock);
-        let mut committed = self.post.outbox.committed.subscribe();
+        let (duty, clock, bell) = (self.duty, self.clock, self.lane.bell());
+        let (mut committed, mut orders) = (duty.site.outbox.committed.subscribe(), duty.orders.clone());
         let mut calls = FuturesUnordered::new();
-        let mut stop = pin!(self.post.stop.signal.cancelled());
+        // These outlive a turn of the loop, which saves signing up for each of them again.
+        let (mut stop, mut rung) = (pin!(duty.stop.signal.cancelled()), pin!(bell.notified()));
         let (mut alarm, mut alarm_at) = (pin!(sleep_until(clock.instant(Moment::NEVER))), Moment::NEVER);
         let mut deadline = None;
         loop {
             let now = clock.now();
+            self.reading.size_window(&mut self.lane);
+            if deadline.is_some() || now >= self.may_send_until {
+                self.lane.step_aside();
+            } else {
+                while let Some(call) = self.lane.next_call(now) {
+                    calls.push(make(self.orders.post.clone(), call));
+                }
+            }
             let mut wake = match deadline {
                 Some(deadline) if calls.is_empty() || now >= deadline => return Some(()),
                 Some(deadline) => deadline,
-                None => {
-                    while now < self.may_send_until
-                        && let Some(call) = self.lane.next_call(now)
-                    {
-                        calls.push(make(destination, call));
-                    }
-                    self.reading.start(&self.lane, now)
-                }
+                None => self.reading.start(&self.lane, now),
             };
             if self.errand.is_none() {
-                self.errand = self.next_errand(now);
-            }
-            if self.errand.is_none() {
-                wake = wake.min(self.renew_at);
+                self.errand = self.lane.next_request(now).map(|request| self.begin(request));
             }
             if self.journal.update(&self.lane, now) {
                 self.reading.look_ahead_afresh(&mut self.lane);
@@ -115,63 +119,79 @@ impl<'a> Tenure<'a> {
             }
 
             tokio::select! {
-                            biased;
-                            () = &mut stop, if deadline.is_none() => {
-                                let left = self.post.stop.deadline.get().map_or(Duration::ZERO, |end| end.duration_since(Instant::now()));
-            deadline = Some(clock.now() + left);
-                                self.reading.stop();
-                            }
-                            Ok(()) = committed.changed(), if !self.reading.is_running() => self.reading.hurry(clock.now()),
-                            done = finished(&mut self.errand) => self.apply(done)?,
-                            read = self.reading.next() => self.reading.apply(read, &mut self.lane, clock.now())?,
-                            // Under tokio's budget, all but the first few calls would be woken only to be put off.
-                            Some(first) = unconstrained(calls.next()) => {
-                                let mut answered = Some(first);
-                                while let Some((call, outcomes)) = answered {
-                                    self.journal.count(&outcomes);
-                                    self.lane.finish(call, outcomes, clock.now());
-                                    answered = unconstrained(calls.next()).now_or_never().flatten();
-                                }
-                                tokio::task::consume_budget().await;
-                            }
-                            () = &mut alarm, if alarm_at < Moment::NEVER => alarm_at = Moment::NEVER,
-                        }
-        }
-    }
-
-    fn next_errand(&mut self, now: Moment) -> Option<BoxFuture<'a, Done>> {
-        let (store, clock) = (self.post.store(), self.clock);
-        if now >= self.renew_at {
-            return Some(Box::pin(renew(store, self.lease.clone(), clock)));
-        }
-        let request = self.lane.next_request(now)?;
-        Some(Box::pin(ask(self.post, self.lease.clone(), request)))
-    }
-
-    fn apply(&mut self, done: Done) -> Option<()> {
-        let now = self.clock.now();
-        match done {
-            Done::Lost => return None,
-            Done::Answered(reply) => self.lane.reply(reply, now),
-            Done::Saved(token) => {
-                self.lease.token = token;
-                self.lane.reply(Reply::Done, now);
-            }
-            Done::Renewed { asked_at, revision } => {
-                self.may_send_until =
-                    if self.lease.lock.is_some() { Moment::NEVER } else { asked_at + (LEASE_TERM - LEASE_MARGIN) };
-                self.renew_at = now + RENEW_EVERY;
-                if std::mem::replace(&mut self.revision, revision) != revision {
-                    self.lane.look_for_replays();
+                biased;
+                () = &mut stop, if deadline.is_none() => {
+                    deadline = Some(clock.moment(duty.stop.deadline()));
+                    self.reading.stop();
                 }
+                Ok(()) = orders.changed() => self.obey(orders.borrow_and_update().clone())?,
+                Ok(()) = committed.changed(), if !self.reading.is_running() => self.reading.hurry(clock.now()),
+                done = finished(&mut self.errand) => self.apply(done?),
+                read = self.reading.next() => self.reading.apply(read?, &mut self.lane, &self.orders, clock),
+                // Under tokio's budget, all but the first few calls would be woken only to be put off.
+                Some(first) = unconstrained(calls.next()) => {
+                    let mut answered = Some(first);
+                    while let Some((call, outcomes)) = answered {
+                        let now = clock.now();
+                        self.journal.count(&call, &outcomes, now);
+                        self.lane.finish(call, outcomes, now);
+                        answered = unconstrained(calls.next()).now_or_never().flatten();
+                    }
+                    tokio::task::consume_budget().await;
+                }
+                () = &mut rung => rung.set(bell.notified()),
+                () = &mut alarm, if alarm_at < Moment::NEVER => alarm_at = Moment::NEVER,
             }
         }
+    }
+
+    fn renewed(&mut self, asked: Instant, term: Duration) {
+        let until = self.clock.moment(asked) + term.saturating_sub(LEASE_MARGIN);
+        self.may_send_until = if self.lease.lock.is_some() { Moment::NEVER } else { self.may_send_until.max(until) };
+    }
+
+    /// Returns `None` if the orders show that the lane is lost.
+    fn obey(&mut self, orders: Orders) -> Option<()> {
+        if orders.token == self.lease.token {
+            self.renewed(orders.asked, orders.lease_left);
+        } else if self.token_since.is_some_and(|since| since < orders.asked) {
+            return None;
+        }
+        if orders.revision != self.orders.revision {
+            self.lane.look_for_changes();
+        }
+        self.lane.set(orders.settings(self.duty.store()));
+        self.orders = orders;
+        self.reading.go_on(&mut self.lane, &self.orders, self.clock);
         Some(())
     }
 
+    fn begin(&mut self, request: Request) -> BoxFuture<'a, Option<Done>> {
+        self.token_since.take_if(|_| matches!(request, Request::Save(_)));
+        Box::pin(errands::run(self.duty, self.lease.clone(), request))
+    }
+
+    fn apply(&mut self, done: Done) {
+        let reply = self.note(done);
+        self.lane.reply(reply, self.clock.now());
+    }
+
+    fn note(&mut self, done: Done) -> Reply {
+        match done {
+            Done::Answered(reply) => reply,
+            Done::Saved(token, asked) => {
+                (self.lease.token, self.token_since) = (token, Some(Instant::now()));
+                self.renewed(asked, LEASE_TERM);
+                Reply::Done
+            }
+        }
+    }
+
+    /// For a save that the lane hasn't asked for.
     async fn save_now(&mut self, save: Option<Save>) -> Option<()> {
         if let Some(save) = save {
-            self.lease.token = store_save(self.post, &self.lease, &save).await?;
+            let done = self.begin(Request::Save(save.into())).await?;
+            self.note(done);
         }
         Some(())
     }
@@ -185,51 +205,7 @@ pub(super) async fn finished<T>(slot: &mut Option<BoxFuture<'_, T>>) -> T {
     output
 }
 
-async fn make(destination: &Destination, call: Call) -> (Call, Vec<Outcome>) {
-    let outcomes = destination.send(&call.messages).await;
+async fn make(post: Arc<Post>, call: Call) -> (Call, Vec<Outcome>) {
+    let outcomes = post.destination.send(&call.messages).await;
     (call, outcomes)
-}
-
-async fn renew(store: &dyn Store, lease: Lease, clock: Clock) -> Done {
-    let renewing = || async {
-        let asked_at = clock.now();
-        Ok(store.renew(&lease).await?.map_or(Done::Lost, |revision| Done::Renewed { asked_at, revision }))
-    };
-    persist("renew the lease", renewing).await
-}
-
-async fn ask(post: &Post, lease: Lease, request: Request) -> Done {
-    const LOAD: &str = "load parked events";
-    let store = post.store();
-    let reply = match request {
-        Request::Save(save) => return store_save(post, &lease, &save).await.map_or(Done::Lost, Done::Saved),
-        Request::EndOutage(since) => {
-            persist("make parked events due", || store.end_outage(lease.lane, since)).await;
-            Some(Reply::Done)
-        }
-        Request::Keys(query) => persist(LOAD, || store.parked_keys(&lease, &query)).await.map(Reply::Keys),
-        Request::Parked { keys, weight } => {
-            persist(LOAD, || store.parked_rows(&lease, &keys, weight)).await.map(Reply::Rows)
-        }
-        Request::Replays { after, weight } => {
-            persist(LOAD, || store.replay_rows(&lease, after, weight)).await.map(Reply::Rows)
-        }
-    };
-    reply.map_or(Done::Lost, Done::Answered)
-}
-
-/// Returns the lease's new token.
-async fn store_save(post: &Post, lease: &Lease, save: &Save) -> Option<Token> {
-    let (next, mut attempts, mut untold) = (Token::random(), Attempts::new("save progress"), &save.deaths[..]);
-    loop {
-        match attempts.make(post.store().save_if_held(lease, next, save)).await {
-            Some(false) => return None,
-            Some(true) => break,
-            None => std::mem::take(&mut untold)
-                .iter()
-                .for_each(|death| journal::dead_letter(death, "can't store a dead letter yet")),
-        }
-    }
-    save.deaths.iter().for_each(|death| journal::announce(post, death));
-    Some(next)
 }

@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use rangemap::RangeMap;
 use tokio::time::Instant;
 
-use super::{Store, Xid};
+use super::{
+    Feed, Xid,
+    feed::{Snapshot, Tick, View, Wanted},
+};
 use crate::{
     Result,
     engine::{Cursor, Mark, Page, Seq},
@@ -26,23 +29,37 @@ pub(crate) struct Reader {
     /// Gaps that can only fill when one of these transactions ends, which reads leave out until then.
     dormant: BTreeMap<Vec<Xid>, Vec<Range<Seq>>>,
     next_horizon: Instant,
+    /// The latest start and the latest end of the scans that it has used.
+    seen: Range<Tick>,
+}
+
+pub(crate) struct Read {
+    pub page: Page,
+    /// The destinations' revision in the page's snapshot, and a moment after that snapshot.
+    pub revision: i64,
+    pub at: Instant,
 }
 
 impl Reader {
     /// Horizons aren't stored: transaction ids mean nothing after a dump and restore.
     pub fn new(cursor: &Cursor) -> Self {
         let watched = cursor.open.iter().map(|range| (range.clone(), None)).collect();
-        Self { mark: cursor.mark, watched, dormant: BTreeMap::new(), next_horizon: Instant::now() }
+        let (dormant, seen) = Default::default();
+        Self { mark: cursor.mark, watched, dormant, next_horizon: Instant::now(), seen }
     }
 
     pub fn mark(&self) -> Mark {
         self.mark
     }
 
+    /// Something has just committed, which the scans that other lanes have made so far may lack.
+    pub fn expect_news(&mut self, feed: &Feed) {
+        self.seen.start = feed.now();
+    }
+
     /// Returns `None` if the row at the mark is gone or is another: the database has gone back in time.
     /// After an error or a cancelled call, the next read misses nothing.
-    pub async fn read(&mut self, store: &dyn Store, weight: usize) -> Result<Option<Page>> {
-        self.take_horizon(store).await?;
+    pub async fn read(&mut self, feed: &Feed, weight: usize) -> Result<Option<Read>> {
         loop {
             let mut ranges: Vec<_> = self.watched.iter().take(MAX_GAPS_IN_A_READ).map(|(gap, _)| gap.clone()).collect();
             // Rows count only if every watched gap below them was read in the same snapshot. Otherwise a later event
@@ -51,37 +68,46 @@ impl Reader {
             if has_tail {
                 ranges.push(self.mark.seq.next()..Seq::END);
             }
-            let scan = store.scan(self.mark.seq, &ranges, weight).await?;
-            if scan.mark_id != self.mark.id {
-                return Ok(None);
-            }
-            if self.wake(&scan.running) {
+            let (with_horizon, after) = (self.wants_a_horizon(), self.seen.start);
+            let wanted = Wanted { mark: self.mark, ranges: &ranges, weight, with_horizon, after };
+            let Some(View { snapshot, events, cut, withheld }) = feed.view(&wanted).await? else { return Ok(None) };
+
+            // Only a snapshot from after all those used so far is sure to list the transactions below their horizons.
+            let is_latest = snapshot.ticks.start > self.seen.end;
+            self.seen = self.seen.start.max(snapshot.ticks.start)..self.seen.end.max(snapshot.ticks.end);
+            self.take_horizon(&snapshot);
+            if self.wake(&snapshot.scan.running) {
                 continue;
             }
 
-            for (seq, event) in &scan.events {
+            for (seq, event) in &events {
                 self.saw(Mark { seq: *seq, id: Some(event.id) });
             }
-            let reached = scan.events.last().filter(|_| scan.cut).map(|(seq, _)| *seq);
+            let reached = events.last().filter(|_| cut).map(|(seq, _)| *seq);
             let covered = reached.or(ranges.last().map(|range| range.end)).unwrap_or_default();
-            let void = self.judge_gaps_below(covered, &scan.running);
-            return Ok(Some(Page { events: scan.events, mark: self.mark, void, more: scan.cut || !has_tail }));
+            let void = if is_latest { self.judge_gaps_below(covered, &snapshot.scan.running) } else { Vec::new() };
+            let more = cut || !has_tail || snapshot.ticks.start <= after;
+            let page = Page { events, withheld, mark: self.mark, void, more };
+            return Ok(Some(Read { page, revision: snapshot.scan.revision, at: snapshot.ended }));
         }
     }
 
-    async fn take_horizon(&mut self, store: &dyn Store) -> Result<()> {
-        if Instant::now() < self.next_horizon && self.watched.len() < MAX_GAPS_IN_A_READ / 2 {
-            return Ok(());
-        }
-        // New gaps are the highest ones.
-        let new = self.watched.iter().rev().take_while(|(_, horizon)| horizon.is_none());
-        let new: Vec<_> = new.map(|(gap, _)| gap.clone()).collect();
-        if !new.is_empty() {
-            let horizon = store.horizon().await?;
+    /// New gaps are the highest ones.
+    fn new_gaps(&self) -> impl Iterator<Item = &Range<Seq>> {
+        self.watched.iter().rev().take_while(|(_, horizon)| horizon.is_none()).map(|(gap, _)| gap)
+    }
+
+    fn wants_a_horizon(&self) -> bool {
+        let is_due = Instant::now() >= self.next_horizon || self.watched.len() >= MAX_GAPS_IN_A_READ / 2;
+        is_due && self.new_gaps().next().is_some()
+    }
+
+    fn take_horizon(&mut self, snapshot: &Snapshot) {
+        if let Some(horizon) = snapshot.horizon {
+            let new: Vec<_> = self.new_gaps().filter(|gap| gap.end <= snapshot.mark.next()).cloned().collect();
             self.watched.extend(new.into_iter().map(|gap| (gap, Some(horizon))));
             self.next_horizon = Instant::now() + HORIZON_EVERY;
         }
-        Ok(())
     }
 
     /// Watches again the gaps that may have filled. If there are any, the read that left them out is of no use.

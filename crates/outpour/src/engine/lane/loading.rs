@@ -25,6 +25,8 @@ pub(super) struct Rows {
     pub parked_keys: ParkedKeys,
     /// No key outside memory is due before this.
     pub next_due: Moment,
+    /// When to ask which held keys may go on.
+    pub holds_due: Option<Moment>,
     wants_probe: bool,
     ended_outage: Option<Moment>,
     /// Where to go on looking for replays, while there may be more.
@@ -40,14 +42,16 @@ enum Asked {
     EndOutage,
     Confirm(Vec<KeyHash>),
     Soonest(usize),
+    Released,
     Parked(Vec<Refill>),
-    Replays,
+    Replays { after: Position },
 }
 
 impl Rows {
     pub fn new(parked_keys: ParkedKeys) -> Self {
         let next_due = if parked_keys.count() > 0 { Moment::default() } else { Moment::NEVER };
         Self {
+            holds_due: (parked_keys.count() > 0).then(Moment::default),
             parked_keys,
             next_due,
             wants_probe: false,
@@ -79,17 +83,18 @@ impl Rows {
 
 impl Lane {
     pub(super) fn row_budget(&self) -> usize {
-        self.settings.window / 2
+        self.window / 2
     }
 
     pub(super) fn room_for_rows(&self) -> Option<usize> {
         // Huge events in flight have a looser bound, so that a slow one doesn't hold up other keys' retries.
         let room = self.row_budget().checked_sub(self.held.rows - self.held.rows_in_flight)?;
-        (room >= self.row_budget() / 8 && self.held.rows_in_flight < 3 * self.settings.window).then_some(room)
+        (room >= self.row_budget() / 8 && self.held.rows_in_flight < 3 * self.window).then_some(room)
     }
 
-    /// A command has changed rows, and may have asked for replays.
-    pub fn look_for_replays(&mut self) {
+    /// A command may have asked for replays, or let held keys go.
+    pub fn look_for_changes(&mut self) {
+        self.rows.holds_due = (self.rows.parked_keys.count() > 0).then(Moment::default);
         self.rows.replays_after = Some(Position::FIRST);
     }
 
@@ -106,6 +111,7 @@ impl Lane {
             Self::ask_for_due_keys,
             Self::ask_for_rows,
             Self::ask_for_replays,
+            Self::ask_for_released_keys,
         ];
         let (request, asked) = (0..kinds.len()).find_map(|_| {
             self.rows.turn = (self.rows.turn + 1) % kinds.len();
@@ -159,7 +165,12 @@ impl Lane {
     fn ask_for_replays(&mut self, _: Moment) -> Option<(Request, Asked)> {
         let budget = self.row_budget();
         let after = self.rows.replays_after.take_if(|_| self.held.replays < budget / 2)?;
-        Some((Request::Replays { after, weight: budget / 4 }, Asked::Replays))
+        Some((Request::Replays { after, weight: budget / 4 }, Asked::Replays { after }))
+    }
+
+    fn ask_for_released_keys(&mut self, now: Moment) -> Option<(Request, Asked)> {
+        self.rows.holds_due.take_if(|due| *due <= now)?;
+        Some((Request::Keys(KeyQuery::Released(KEYS_AT_ONCE)), Asked::Released))
     }
 
     pub fn reply(&mut self, reply: Reply, now: Moment) {
@@ -171,7 +182,8 @@ impl Lane {
             (Some(Asked::Confirm(keys)), Reply::Keys(found)) => self.confirm(keys, found, now),
             (Some(Asked::Soonest(limit)), Reply::Keys(found)) => self.take_due_keys(found, limit, now),
             (Some(Asked::Parked(asked)), Reply::Rows(loaded)) => self.take_rows(&asked, loaded, now),
-            (Some(Asked::Replays), Reply::Rows(loaded)) => self.take_replays(loaded, now),
+            (Some(Asked::Replays { after }), Reply::Rows(loaded)) => self.take_replays(after, loaded, now),
+            (Some(Asked::Released), Reply::Keys(found)) => self.release(found, now),
             _ => unreachable!("a reply to something that wasn't asked"),
         }
     }
@@ -184,6 +196,20 @@ impl Lane {
                 self.touch(key, now);
             }
             self.keys.schedule(key, now);
+        }
+    }
+
+    /// The dead letter that held a key may now be its first parked row, so its rows are loaded afresh.
+    fn release(&mut self, found: Vec<(KeyHash, Wait)>, now: Moment) {
+        for (key, _) in found {
+            // Until the store names none: that takes a save, and some keys can't be let go just now.
+            self.rows.holds_due.get_or_insert(now + self.settings.save_every);
+            if !self.keys.queues.contains_key(&key) || self.keys.waiting.remove(&(Moment::NEVER, key)) {
+                self.held.rows -= self.keys.get(key).unload(0);
+                self.take_key(key, Wait::default());
+                self.touch(key, now);
+                self.keys.schedule(key, now);
+            }
         }
     }
 
@@ -220,6 +246,7 @@ impl Lane {
     }
 
     fn take_rows(&mut self, asked: &[Refill], loaded: Loaded, now: Moment) {
+        let is_stuck = loaded.cut && loaded.rows.is_empty();
         let mut rows = loaded.rows.into_iter().peekable();
         for &Refill { key, rows: wanted, .. } in asked {
             let mut count = 0;
@@ -242,12 +269,16 @@ impl Lane {
             }
             self.keys.schedule(key, now);
         }
+        // There was no memory for a very large event, which mustn't hold up the keys behind it.
+        if is_stuck && !self.keys.loading.is_empty() {
+            self.keys.loading.rotate_left(1);
+        }
     }
 
     /// A replay joins the back of its key's queue, like a new event.
-    fn take_replays(&mut self, loaded: Loaded, now: Moment) {
-        if let Some(last) = loaded.rows.last().filter(|_| loaded.cut) {
-            self.rows.replays_after.get_or_insert(last.row.position);
+    fn take_replays(&mut self, after: Position, loaded: Loaded, now: Moment) {
+        if loaded.cut {
+            self.rows.replays_after.get_or_insert(loaded.rows.last().map_or(after, |last| last.row.position));
         }
         for stored in loaded.rows {
             let (position, key) = (stored.row.position, stored.row.key);
@@ -261,6 +292,6 @@ impl Lane {
     fn item(&self, Stored { row, epoch, seq, replay, event }: Stored, home: Home) -> Item {
         let weight = weight(&event);
         let message = Message { event: event.into(), route: self.route.clone(), epoch, seq, replay };
-        Item { message, weight, home, failure: row.failure.map(Box::new) }
+        Item { message, weight, home, failure: row.failure.map(Box::new), batch: None }
     }
 }

@@ -12,27 +12,33 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 pub(crate) use sending::Call;
 
 use super::{
-    Cursor, Filter, KeyHash, Mark, Moment, Page, ParkedKeys, Position, Report, Retry, Save, Seq,
-    cursor::Progress,
-    health::Health,
+    Cursor, Filter, KeyHash, KeyScope, Mark, Moment, Page, ParkedKeys, Position, Progress, Report, Retry, Save, Seat,
+    Seq, Share,
     keys::{Home, Item, Keys, Phase},
     lookahead::Lookahead,
     weight,
 };
-use crate::{Message, message::Route};
+use crate::{Event, Message, OnDead, message::Route, sink::Manner};
 
+/// They may change while the lane runs.
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub filter: Filter,
     pub retry: Retry,
-    /// The most events in flight.
-    pub concurrency: usize,
-    /// The most events in one call.
-    pub batch: usize,
-    pub in_log_order: bool,
-    /// The weight of events from the log to keep in memory. Parked ones get half as much again.
-    pub window: usize,
+    pub on_dead: OnDead,
+    pub manner: Manner,
     pub save_every: Duration,
+}
+
+/// Where the stored lane stands.
+pub(crate) struct Resumed {
+    pub route: Arc<Route>,
+    pub scope: KeyScope,
+    pub share: Share,
+    pub cursor: Cursor,
+    pub report: Report,
+    pub parked_keys: ParkedKeys,
+    pub last_position: Position,
 }
 
 /// The weight of the events in memory. Each home has a budget of its own, since events from the log and replays may wait
@@ -58,14 +64,20 @@ impl Held {
 
 pub(crate) struct Lane {
     settings: Settings,
+    /// The weight of events from the log to keep in memory. Parked ones get half as much again.
+    pub window: usize,
     route: Arc<Route>,
+    scope: KeyScope,
+    share: Share,
     random: fastrand::Rng,
     keys: Keys,
     held: Held,
     progress: Progress,
-    health: Health,
+    seat: Seat,
+    /// How many are in flight.
+    calls: usize,
+    outage: sending::Outage,
     report: Report,
-    slots: sending::Slots,
     lookahead: Lookahead,
     unsaved: saving::Unsaved,
     rows: loading::Rows,
@@ -74,44 +86,57 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    /// Takes up where the stored lane stands.
-    pub fn new(
-        settings: Settings,
-        route: Arc<Route>,
-        cursor: Cursor,
-        report: Report,
-        parked_keys: ParkedKeys,
-        last_position: Position,
-        seed: u64,
-    ) -> Self {
-        Self {
+    pub fn new(settings: Settings, resumed: Resumed, seat: Seat, seed: u64) -> Self {
+        let Resumed { route, scope, share, cursor, report, parked_keys, last_position } = resumed;
+        let mut lane = Self {
+            settings: settings.clone(),
+            window: 0,
             route,
+            scope,
+            share,
             random: fastrand::Rng::with_seed(seed),
-            keys: Keys::new(settings.in_log_order),
+            keys: Keys::default(),
             held: Held::default(),
             progress: Progress::new(cursor),
-            health: Health::new(report.last_success, report.down_since),
-            slots: sending::Slots::default(),
+            outage: sending::Outage::seen_from(&seat),
+            seat,
+            calls: 0,
             lookahead: Lookahead::default(),
             unsaved: saving::Unsaved::new(last_position),
             rows: loading::Rows::new(parked_keys),
             replaying: BTreeSet::new(),
             report,
-            settings,
-        }
+        };
+        lane.set(settings);
+        lane
+    }
+
+    pub fn set(&mut self, settings: Settings) {
+        self.keys.in_log_order = settings.manner.in_log_order;
+        self.settings = settings;
     }
 
     /// For a new lane whose log hands out numbers again: goes back to `mark`, and starts an epoch.
     pub fn rewind(&mut self, mark: Mark, now: Moment) -> Save {
         self.progress.close_range(mark.seq.next()..Seq::END);
         self.progress.mark = mark;
-        // By the clock, because an earlier raise may have been lost with the rest.
-        self.report.epoch = (self.report.epoch + 1).max(now.0 / 1_000_000);
+        self.report.raise_epoch(now);
         self.take_save(now)
     }
 
     pub fn is_down(&self) -> bool {
-        self.health.is_down()
+        self.report.down_since.is_some()
+    }
+
+    /// It holds no event.
+    pub fn is_empty(&self) -> bool {
+        self.held.log + self.held.rows + self.held.replays == 0
+    }
+
+    /// The event's key, if the event is this lane's to deliver.
+    pub fn takes(&self, seq: Seq, event: &Event) -> Option<KeyHash> {
+        let key = || self.scope.hash(event.tenant.as_deref(), event.key.as_deref(), event.id);
+        self.settings.filter.wants_event(event).then(key).filter(|&key| self.share.has(key, seq, self.report.epoch))
     }
 
     pub fn last_error(&self) -> Option<&str> {
@@ -120,28 +145,26 @@ impl Lane {
 
     /// The weight of one read.
     pub fn page_weight(&self) -> usize {
-        self.settings.window / 3
+        self.window / 3
     }
 
     pub fn has_room(&self) -> bool {
         // The second bound is for huge events in flight, which parking can't take out of memory.
-        self.held.log + self.page_weight() <= self.settings.window
-            && self.held.log + self.held.rows < 4 * self.settings.window
+        self.held.log + self.page_weight() <= self.window && self.held.log + self.held.rows < 4 * self.window
     }
 
     pub fn admit(&mut self, page: Page, now: Moment) {
         self.progress.mark = page.mark;
         page.void.into_iter().for_each(|range| self.progress.close_range(range));
         for (seq, event) in page.events {
-            if !self.settings.filter.wants_event(&event) {
+            let Some(key) = self.takes(seq, &event) else {
                 self.progress.close(seq);
                 continue;
-            }
-            let (key, weight) = (KeyHash::of(&event), weight(&event));
-            let message =
-                Message { event: event.into(), route: self.route.clone(), epoch: self.report.epoch, seq, replay: 0 };
+            };
+            let weight = weight(&event);
+            let message = Message { event, route: self.route.clone(), epoch: self.report.epoch, seq, replay: 0 };
             self.lookahead.admitted(key, seq);
-            self.enqueue(key, Item { message, weight, home: Home::Log, failure: None }, now);
+            self.enqueue(key, Item { message, weight, home: Home::Log, failure: None, batch: None }, now);
         }
         if self.progress.has_moved() {
             self.save_soon(now);
@@ -173,8 +196,8 @@ impl Lane {
     }
 
     pub fn look_at(&mut self, page: &Page) {
-        for (seq, event) in page.events.iter().filter(|(_, event)| self.settings.filter.wants_event(event)) {
-            let key = KeyHash::of(event);
+        for (seq, event) in &page.events {
+            let Some(key) = self.takes(*seq, event) else { continue };
             // In an outage only an untried key is worth making room for; the backlog stays in the log.
             if !(self.is_down() && self.rows.parked_keys.may_contain(key)) {
                 self.lookahead.saw(key, *seq);
@@ -194,9 +217,13 @@ impl Lane {
     /// The next moment at which time alone gives the lane something to do.
     pub fn next_wake(&self, now: Moment) -> Moment {
         let retry = self.keys.waiting.first().map(|(due, _)| *due);
+        let [turn, health] = self.seat.next_wake();
         let times = [
             retry,
-            self.health.next_tick(),
+            turn,
+            health,
+            self.outage.next_nudge.filter(|_| self.is_down()),
+            self.rows.holds_due,
             self.lookahead.patience_ends(),
             self.unsaved.due,
             Some(self.rows.next_due),

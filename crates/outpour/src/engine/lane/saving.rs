@@ -86,11 +86,7 @@ impl Lane {
             self.replaying.remove(position);
         }
         save.cursor = self.progress.take_change();
-        save.report = Report {
-            last_success: self.health.last_success(),
-            down_since: self.health.down_since(),
-            ..self.report.clone()
-        };
+        save.report = Report { last_success: self.seat.shared().health.last_success(), ..self.report.clone() };
         save
     }
 
@@ -103,6 +99,7 @@ impl Lane {
     }
 
     fn save_key(&mut self, key: KeyHash, crowding: bool, now: Moment) {
+        let (is_down, large) = (self.is_down(), self.page_weight());
         let Some(queue) = self.keys.queues.get_mut(&key).filter(|queue| queue.phase != Phase::Unconfirmed) else {
             return;
         };
@@ -111,8 +108,11 @@ impl Lane {
         }
         let to_park = match queue.wait {
             _ if crowding => queue.fresh.len(),
-            // In an outage the backlog stays in the log, and only the event that failed is parked.
-            Some(_) if self.health.is_down() => usize::from(!queue.has_rows()).min(queue.fresh.len()),
+            // In an outage the backlog stays in the log, and only the event that failed is parked. But a very large
+            // one would keep memory that all lanes share.
+            Some(_) if is_down && queue.fresh.iter().all(|item| item.weight <= large) => {
+                usize::from(!queue.has_rows()).min(queue.fresh.len())
+            }
             Some(_) => queue.fresh.len(),
             None => 0,
         };

@@ -1,85 +1,126 @@
 //! Which events go out next, and what each answer means.
 
-use std::time::Duration;
+use std::{mem, num::NonZero, ops::Range, sync::Arc, time::Duration};
+
+use tokio::sync::Notify;
 
 use super::Lane;
 use crate::{
-    Message, Outcome,
+    Message, OnDead, Outcome,
     engine::{
-        Death, Failure, KeyHash, Moment, RowState, Wait,
+        Death, Failure, KeyHash, Moment, Position, RowState, Seat, Wait,
+        gate::{Line, Turn},
+        health::{QUICKEST_PROBE, SLOWEST_PROBE},
         keys::{Home, Item, Phase},
         retry::MAX_RETRY_AFTER,
     },
+    sink::Manner,
 };
 
+/// The concurrency counts events, so batches that are nearly empty could each take a connection.
+const MOST_BATCHES: usize = 64;
 const MAX_REASON_CHARS: usize = 500;
 
 /// One call to a sink, with at most one event of any key.
 pub(crate) struct Call {
     pub messages: Vec<Message>,
     started: Moment,
-    is_retry: bool,
+    /// The messages' keys. The first stands apart, so that a call with one needs no second list.
+    keys: (KeyHash, Vec<KeyHash>),
+    pub is_retry: bool,
+    all_or_none: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Slots {
-    /// Events in flight, and the retries among them.
-    events: usize,
-    retries: usize,
-    /// Flips with every call, for choices that should take turns.
-    odd: bool,
+/// The lane's own part in the destination's outages.
+pub(super) struct Outage {
+    /// The latest that it knows to be over.
+    seen: Option<Range<Moment>>,
+    /// When it may next bring a retry forward, to have something to probe with.
+    pub next_nudge: Option<Moment>,
+}
+
+impl Outage {
+    pub fn seen_from(seat: &Seat) -> Self {
+        Self { seen: seat.shared().health.last_outage(), next_nudge: None }
+    }
+}
+
+fn as_reason(text: &str) -> String {
+    text.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 impl Lane {
+    /// Rung when another lane of the destination has changed what this one may do.
+    pub fn bell(&self) -> Arc<Notify> {
+        self.seat.bell.clone()
+    }
+
+    /// Takes the place of [`Lane::next_call`] while the lane may not send.
+    pub fn step_aside(&mut self) {
+        self.seat.step_aside();
+    }
+
     /// The next call to make. Ask until there is none, whenever anything has happened.
     pub fn next_call(&mut self, now: Moment) -> Option<Call> {
         self.keys.wake_due(now);
         let is_busy = !self.keys.queues.is_empty() || self.rows.parked_keys.count() > 0;
-        if self.health.tick(now, is_busy) {
-            self.save_soon(now);
+        self.seat.tick(is_busy, now);
+        self.follow_health(now);
+        if self.is_down() && is_busy {
+            self.bring_a_retry_forward(now);
         }
-        let has_slot = self.slots.events < if self.settings.in_log_order { 1 } else { self.settings.concurrency }
-            && !self.is_behind_with_deaths();
-        let call = match has_slot {
-            true if self.is_down() => self.probe(now),
-            true => self.ordinary_call(now),
-            false => None,
+
+        let manner = self.settings.manner;
+        let most_calls = match manner {
+            Manner { in_log_order: true, .. } => 1,
+            Manner { all_or_none: true, .. } => MOST_BATCHES,
+            _ => usize::MAX,
         };
-        if let Some(call) = &call {
-            self.slots.events += call.messages.len();
-            self.slots.retries += usize::from(call.is_retry);
-            self.slots.odd = !self.slots.odd;
-        } else {
-            self.lookahead.set_stalled(has_slot && self.keys.untried.is_empty() && !self.has_room(), now);
+        let may_send = self.calls < most_calls && !self.is_behind_with_deaths();
+        let fresh = if may_send { self.keys.untried.len().min(manner.batch) } else { 0 };
+        let Some(turn) = self.seat.take(fresh, may_send && !self.keys.retries.is_empty(), now) else {
+            let is_stalled = may_send && self.keys.untried.is_empty() && !self.has_room() && self.seat.has_a_slot();
+            self.lookahead.set_stalled(is_stalled, now);
+            return None;
+        };
+        let call = self.fill(&turn, now);
+        self.calls += usize::from(call.is_some());
+        match call.as_ref().map_or(0, |call| call.messages.len()) {
+            used if used == turn.events => {}
+            used => self.seat.give_back(turn.events - used, usize::from(turn.line == Line::Retry)),
         }
         call
     }
 
-    fn ordinary_call(&mut self, now: Moment) -> Option<Call> {
-        let slots = self.settings.concurrency;
-        let retry_slots = match slots {
-            // A few stay free, or retries that hang would make the next fresh event wait for a time-out.
-            _ if self.keys.untried.is_empty() => slots - slots / 8,
-            1 => usize::from(self.slots.odd),
-            _ => slots / 2,
+    fn fill(&mut self, turn: &Turn, now: Moment) -> Option<Call> {
+        let first = match turn.line {
+            Line::Retry => self.keys.retries.pop_front()?,
+            // From both ends: if a run of bad keys only looks like an outage, a good one is soonest found behind it.
+            Line::Fresh if self.is_down() && turn.is_odd => self.keys.untried.pop_last()?.1,
+            Line::Fresh => self.keys.untried.pop_first()?.1,
         };
-        if self.slots.retries < retry_slots
-            && let Some(key) = self.keys.retries.pop_front()
-        {
-            return self.call_for(key, now);
-        }
+        let (manner, is_retry) = (self.settings.manner, turn.line == Line::Retry);
+        let item = self.start(first)?;
+        let (batch, messages) = (item.batch, vec![item.message.clone()]);
+        let mut call =
+            Call { messages, started: now, keys: (first, Vec::new()), is_retry, all_or_none: manner.all_or_none };
 
-        let (_, key) = self.keys.untried.pop_first()?;
-        let mut call = self.call_for(key, now)?;
-        let (mut last, mut before) = (key, i64::MAX);
-        while call.messages.len() < self.settings.batch.min(slots - self.slots.events) {
-            if self.settings.in_log_order {
+        let (mut last, mut before) = (first, i64::MAX);
+        while call.messages.len() < batch.map_or(turn.events, |most| turn.events.min(most.get() as usize)) {
+            if manner.in_log_order {
                 // The batch ends where one of its keys comes up again.
                 before = before.min(self.keys.get(last).second().map_or(i64::MAX, |item| item.message.seq.0));
             }
             let Some(&(_, key)) = self.keys.untried.first().filter(|(turn, _)| *turn < before) else { break };
+            // The halves of a failed batch aren't mixed with other events.
+            if manner.all_or_none && self.keys.get(key).first().is_some_and(|item| item.batch != batch) {
+                break;
+            }
             self.keys.untried.pop_first();
-            call.messages.extend(self.start(key).map(|item| item.message.clone()));
+            if let Some(item) = self.start(key) {
+                call.messages.push(item.message.clone());
+                call.keys.1.push(key);
+            }
             last = key;
         }
         Some(call)
@@ -92,52 +133,62 @@ impl Lane {
         queue.first()
     }
 
-    fn call_for(&mut self, key: KeyHash, now: Moment) -> Option<Call> {
-        let item = self.start(key)?;
-        Some(Call { messages: vec![item.message.clone()], started: now, is_retry: item.failure.is_some() })
-    }
-
-    fn probe(&mut self, now: Moment) -> Option<Call> {
-        if !self.health.may_probe(now) {
-            return None;
+    /// Catches up with outages that any lane of the destination has seen begin or end.
+    fn follow_health(&mut self, now: Moment) {
+        let (down_since, last_outage) = {
+            let health = &self.seat.shared().health;
+            (health.down_since(), health.last_outage())
+        };
+        if (down_since, &last_outage) == (self.report.down_since, &self.outage.seen) {
+            return;
         }
-        // From both ends: if a run of bad keys only looks like an outage, a good one is soonest found behind it.
-        let untried = if self.slots.odd { self.keys.untried.pop_last() } else { self.keys.untried.pop_first() };
-        if untried.is_none() && self.keys.retries.is_empty() && self.keys.loading.is_empty() {
-            self.bring_a_retry_forward(now);
+        let own = mem::replace(&mut self.report.down_since, down_since).filter(|_| down_since.is_none());
+        let shared = last_outage.clone().filter(|outage| self.outage.seen.as_ref() != Some(outage));
+        self.outage.seen = last_outage;
+        if let Some(since) = own.into_iter().chain(shared.map(|outage| outage.start)).min() {
+            self.rows.end_outage(since);
+            for (_, key) in self.keys.waiting.clone() {
+                self.keys.reschedule(key, now, |wait| wait.end_outage(since));
+                self.touch(key, now);
+            }
         }
-        let key = untried.map(|(_, key)| key).or_else(|| self.keys.retries.pop_front())?;
-        self.health.probed(now, self.slots.events > self.settings.concurrency / 8);
-        self.call_for(key, now)
+        self.save_soon(now);
     }
 
     fn bring_a_retry_forward(&mut self, now: Moment) {
-        if !self.settings.retry.allows_early_probes() || self.rows.is_busy() {
+        let has_a_probe =
+            !(self.keys.untried.is_empty() && self.keys.retries.is_empty() && self.keys.loading.is_empty());
+        let is_early = self.outage.next_nudge.is_some_and(|next| now < next);
+        if has_a_probe || is_early || !self.settings.retry.allows_early_probes() || self.rows.is_busy() {
             return;
         }
+        let last_success = self.seat.shared().health.last_success();
         let candidates = self.keys.waiting.iter().filter_map(|&(_, key)| {
             let queue = self.keys.queues.get(&key)?;
             // An event that failed while others got through says little about the receiver.
             let failure = queue.first().and_then(|item| item.failure.as_deref());
-            let suspect = failure.is_some_and(|failure| self.health.has_succeeded_since(failure.first_at));
+            let suspect = failure.is_some_and(|failure| last_success > Some(failure.first_at));
             (queue.wait?.not_before <= now).then_some((suspect, key))
         });
-        match candidates.min_by_key(|(suspect, _)| *suspect) {
+        let candidate = candidates.min_by_key(|(suspect, _)| *suspect);
+        match candidate {
             Some((_, key)) => self.keys.reschedule(key, now, |wait| wait.due = now),
-            None => {
-                self.rows.want_a_probe();
-                self.health.probed(now, true);
-            }
+            None => self.rows.want_a_probe(),
         }
+        self.outage.next_nudge = Some(now + if candidate.is_some() { QUICKEST_PROBE } else { SLOWEST_PROBE });
     }
 
     /// Takes the answers to a call, one for each of its messages.
     pub fn finish(&mut self, call: Call, outcomes: Vec<Outcome>, now: Moment) {
-        self.slots.events -= call.messages.len();
-        self.slots.retries -= usize::from(call.is_retry);
-        for (message, outcome) in call.messages.iter().zip(outcomes) {
-            let key = KeyHash::of(&message.event);
+        let size = call.messages.len();
+        self.calls -= 1;
+        let is_whole = call.all_or_none && size > 1;
+        self.seat.give_back(size, usize::from(call.is_retry));
+        for (nth, (key, outcome)) in [call.keys.0].into_iter().chain(call.keys.1).zip(outcomes).enumerate() {
             self.held.rows_in_flight -= self.keys.get(key).parked.front().map_or(0, |item| item.weight);
+            // A receiver that asks to be left alone would only get more calls from splitting.
+            let splits = is_whole
+                && !matches!(outcome, Outcome::Status { code: 429, .. } | Outcome::Status { retry_after: Some(_), .. });
             // The last says whether the receiver is in trouble, rather than the event.
             let (reason, retry_after, is_trouble) = match outcome {
                 Outcome::Delivered => {
@@ -151,11 +202,14 @@ impl Lane {
                 }
                 Outcome::Reject(reason) | Outcome::Status { reason, .. } => (reason, None, false),
             };
-            let first_failed = self.failed(key, &reason, retry_after, call.started, now);
-            if is_trouble {
-                self.health.failed(first_failed, call.started, now);
-            } else {
-                self.answered(now);
+            let first_failed = match splits {
+                true => self.split(key, &reason, size, now),
+                false => self.failed(key, &reason, retry_after, call.started, now),
+            };
+            if !is_trouble {
+                self.answered(None, now);
+            } else if nth == 0 || !is_whole {
+                self.seat.shared().health.failed(first_failed, call.started, now);
             }
         }
         self.save_soon(now);
@@ -168,19 +222,28 @@ impl Lane {
         }
         self.keys.schedule(key, now);
         self.report.delivered += 1;
-        self.health.succeeded(started);
-        self.answered(now);
+        self.answered(Some(started), now);
     }
 
-    /// The receiver has answered for the event itself, so it is there.
-    fn answered(&mut self, now: Moment) {
-        if let Some(since) = self.health.answered(now) {
-            self.rows.end_outage(since);
-            for (_, key) in self.keys.waiting.clone() {
-                self.keys.reschedule(key, now, |wait| wait.end_outage(since));
-                self.touch(key, now);
-            }
+    /// The receiver has answered for the event itself, so it is there. `accepted` is when the call began, if it succeeded.
+    fn answered(&mut self, accepted: Option<Moment>, now: Moment) {
+        let mut shared = self.seat.shared();
+        accepted.into_iter().for_each(|started| shared.health.succeeded(started));
+        if shared.health.answered(now) {
+            shared.ring_all();
+            drop(shared);
+            self.follow_health(now);
         }
+    }
+
+    /// The event may not be the one at fault, so it goes again at once in a batch of half the size, and no attempt counts.
+    fn split(&mut self, key: KeyHash, reason: &str, size: usize, now: Moment) -> Moment {
+        if let Some(item) = self.keys.get(key).sent().front_mut() {
+            item.batch = NonZero::new(size.div_ceil(2) as u32);
+        }
+        self.report.last_error = Some(as_reason(reason));
+        self.keys.schedule(key, now);
+        now
     }
 
     /// `retry_after` is `None` for a failure that is final. Returns when the event first failed.
@@ -204,15 +267,17 @@ impl Lane {
                 reason: String::new(),
             })
         });
-        let up = self.health.has_been_up_since(failure.last_at.min(started));
-        let others_succeed = up && self.health.has_succeeded_since(failure.last_at);
-        if up && self.health.has_succeeded_since(failure.first_at) {
+        let shared = self.seat.shared();
+        let up = shared.health.has_been_up_since(failure.last_at.min(started));
+        let others_succeed = up && shared.health.has_succeeded_since(failure.last_at);
+        if up && shared.health.has_succeeded_since(failure.first_at) {
             // Only the planned wait and the call count, not time for which no relay ran.
             failure.counted += due.min(started).since(failure.last_at) + now.since(started);
         }
+        drop(shared);
         failure.attempts = failure.attempts.saturating_add(1);
         failure.last_at = now;
-        failure.reason = reason.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        failure.reason = as_reason(reason);
         self.report.last_error = Some(failure.reason.clone());
         let first_failed = failure.first_at;
 
@@ -231,7 +296,8 @@ impl Lane {
 
     fn died(&mut self, key: KeyHash, now: Moment) {
         let Some(item) = self.settle(key, now) else { return };
-        self.unsaved.store(&item, key, RowState::Dead);
+        let holds = self.settings.on_dead == OnDead::Hold && item.message.event.key.is_some();
+        self.unsaved.store(&item, key, if holds { RowState::Holding } else { RowState::Dead });
         self.unsaved.death_weight += item.weight;
         self.unsaved
             .save
@@ -242,10 +308,20 @@ impl Lane {
         // Were the key to go on now, a crash before the save could deliver this event after its successor.
         let queue = self.keys.get(key);
         queue.phase = Phase::Burying;
+        if holds {
+            queue.wait = Some(Wait::HELD);
+            // So that the key has a row of its own, even if none of its events is parked.
+            if !queue.has_rows() {
+                queue.unloaded_after = Some(Position(0));
+            }
+        }
         if queue.has_rows() || !queue.fresh.is_empty() || self.is_behind_with_deaths() {
             self.unsaved.due = Some(now);
         }
         self.unsaved.burying.push(key);
+        if holds {
+            self.touch(key, now);
+        }
     }
 
     /// Dead letters stay in memory until they are stored, so sending pauses when they pile up.

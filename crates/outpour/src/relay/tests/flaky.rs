@@ -13,7 +13,12 @@ use std::{
 use async_trait::async_trait;
 use uuid::Uuid;
 
-use crate::{Error, Event, Result, admin::DeadFilter, engine::*, store::*};
+use crate::{
+    Error, Event, Result,
+    admin::{DeadFilter, EventFilter},
+    engine::*,
+    store::*,
+};
 
 #[derive(Clone)]
 pub struct Flaky {
@@ -31,6 +36,7 @@ pub struct Seen {
     /// `record` never answers.
     pub hangs: AtomicBool,
     pub commits: AtomicUsize,
+    pub scans: AtomicUsize,
     /// Events read from the log.
     pub read: AtomicUsize,
     /// Events whose dead letter was stored.
@@ -62,40 +68,18 @@ impl Flaky {
     }
 }
 
-macro_rules! flaky_store {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
+impl Store for Flaky {
+    fn save_every(&self) -> Duration {
+        self.memory.save_every()
+    }
+}
+
+/// Implements a trait with the methods in braces, and the listed ones passed on.
+macro_rules! flaky {
+    ($trait:ident { $($own:tt)* } $($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
         #[async_trait]
-        impl Store for Flaky {
-            fn save_every(&self) -> Duration {
-                self.memory.save_every()
-            }
-
-            async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
-                let scan = self.call(self.memory.scan(mark, ranges, weight)).await?;
-                self.seen.read.fetch_add(scan.events.len(), Ordering::Relaxed);
-                Ok(scan)
-            }
-
-            async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
-                assert!(!self.seen.panics.swap(false, Ordering::Relaxed), "a planted bug");
-                if self.seen.hangs.load(Ordering::Relaxed) {
-                    std::future::pending::<()>().await;
-                }
-                if events.iter().any(|queued| queued.event.event_type == "refused") {
-                    return Err(Error::invalid("the database refuses this event"));
-                }
-                self.seen.commits.fetch_add(1, Ordering::Relaxed);
-                self.call(self.memory.record(events)).await
-            }
-
-            async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
-                self.call(async {
-                    let saved = self.memory.save_if_held(lease, next, save).await?;
-                    self.seen.buried.lock().unwrap().extend(save.deaths.iter().filter(|_| saved).map(|death| death.event.id));
-                    Ok(saved)
-                })
-                .await
-            }
+        impl $trait for Flaky {
+            $($own)*
 
             $(async fn $name(&self, $($argument: $type),*) -> Result<$output> {
                 self.call(self.memory.$name($($argument),*)).await
@@ -104,29 +88,79 @@ macro_rules! flaky_store {
     };
 }
 
-flaky_store! {
+flaky! {
+    Log {
+        async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
+            let scan = self.call(self.memory.scan(mark, ranges, weight)).await?;
+            self.seen.scans.fetch_add(1, Ordering::Relaxed);
+            self.seen.read.fetch_add(scan.events.len(), Ordering::Relaxed);
+            Ok(scan)
+        }
+
+        async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
+            assert!(!self.seen.panics.swap(false, Ordering::Relaxed), "a planted bug");
+            if self.seen.hangs.load(Ordering::Relaxed) {
+                std::future::pending::<()>().await;
+            }
+            if events.iter().any(|queued| queued.event.event_type == "refused") {
+                return Err(Error::invalid("the database refuses this event"));
+            }
+            self.seen.commits.fetch_add(1, Ordering::Relaxed);
+            self.call(self.memory.record(events)).await
+        }
+    }
     now() -> Moment;
-source() -> String;
-total_dead() -> u64;
     append() -> Box<dyn Append>;
     horizon() -> Xid;
     head() -> Mark;
     missing_below(mark: Seq) -> Vec<Range<Seq>>;
     trim(after: Seq, cutoff: Moment) -> Option<Seq>;
-    add_lane(destination: &str, filter: &Filter, start: &Cursor) -> ();
-    lanes() -> Vec<LaneInfo>;
-    forget_unless_held(lane: LaneId) -> bool;
-    claim(lane: LaneId, owner: Token, filter: &Filter) -> Option<Claim>;
-    renew(lease: &Lease) -> Option<i64>;
+}
+
+flaky! {
+    Lanes {
+        async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
+            self.call(async {
+                let saved = self.memory.save_if_held(lease, next, save).await?;
+                self.seen.buried.lock().unwrap().extend(save.deaths.iter().filter(|_| saved).map(|death| death.event.id));
+                Ok(saved)
+            })
+            .await
+        }
+    }
+    claim(lane: LaneId, owner: Token) -> Option<Claim>;
     release(lease: &Lease) -> ();
     parked_keys(lease: &Lease, query: &KeyQuery) -> Option<Vec<(KeyHash, Wait)>>;
     end_outage(lane: LaneId, since: Moment) -> ();
     parked_rows(lease: &Lease, keys: &[Refill], weight: usize) -> Option<Loaded>;
     replay_rows(lease: &Lease, after: Position, weight: usize) -> Option<Loaded>;
+}
+
+flaky! {
+    Registry {}
+    roster() -> Roster;
+    enter(member: Token) -> Option<Lock>;
+    attend(member: Token, offer: &Offer, lanes: &[LaneId]) -> ();
+    leave(member: Token) -> ();
+    add_destination(name: &str, filter: &Filter, shards: usize, start: &Cursor) -> ();
+    amend(name: &str, amendment: &Amendment) -> bool;
+}
+
+flaky! {
+    Inspection {}
+    itinerary(destination: &str) -> Itinerary;
     is_idle(lane: LaneId, through: Seq) -> bool;
-    backlog(lane: LaneId, limit: usize) -> Backlog;
+    tally_log(after: Seq, limit: usize) -> Vec<((String, Option<String>), Tally)>;
+    tally_rows(lane: LaneId, limit: usize, dead_limit: usize) -> RowTally;
+    row_below(seq: Seq) -> Option<(Seq, Moment)>;
+    heads(filter: &EventFilter, ranges: &[Range<Seq>], way: Way, limit: usize) -> Vec<Head>;
+    copies(query: &CopyQuery<'_>) -> Vec<Copied>;
+    purged(seqs: &[Seq]) -> Vec<(Seq, Uuid, String)>;
+    copied_event(lane: LaneId, position: Position) -> Option<Event>;
     dead_letters(filter: &DeadFilter, from: DeadPlace, way: Way, limit: usize) -> Vec<DeadRow>;
     count_dead(filter: &DeadFilter) -> u64;
-    dead_event(lane: LaneId, position: Position) -> Option<Event>;
-    change_dead(lane: LaneId, positions: &[Position], change: DeadChange) -> ();
+    total_dead() -> u64;
+    next_replay(destination: &str) -> u32;
+    change_dead(destination: &str, rows: &[(LaneId, Position)], change: DeadChange) -> u64;
+    add_replays(destination: &str, number: u32, replays: &[Replay]) -> u64;
 }

@@ -130,8 +130,8 @@ async fn dead(outbox: &Outbox) -> Vec<DeadSummary> {
 }
 
 async fn parked(outbox: &Outbox) -> u64 {
-    let lane = outbox.store.lanes().await.unwrap()[0].id;
-    outbox.store.backlog(lane, 1).await.unwrap().parked.count
+    let lane = outbox.store.roster().await.unwrap().destinations[0].lanes[0].id;
+    outbox.store.tally_rows(lane, usize::MAX, 0).await.unwrap().parked.count
 }
 
 /// Records an event of a new key every so often, numbered from a million, for as long as the future lives.

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::{flaky::Flaky, *};
-use crate::{Retry, admin::Until, store::Store};
+use crate::{Retry, admin::Until, store::Log};
 
 const POISON: &str = "poison";
 const SLOW: &str = "slow";
@@ -270,6 +270,9 @@ async fn simulate(seed: u64, stormy: bool) -> Vec<String> {
     for _ in 0..pick(&[1, 2]) {
         relays.push(simulation.relay(window).await);
     }
+
+    // Handing a lane over waits for its slowest call, so the relays share out the lanes first.
+    sleep(secs(2) * u32::from(!stormy)).await;
 
     let mut producers: JoinSet<()> = (0..6).map(|_| simulation.clone().produce()).collect();
     let (slow, open) = (simulation.clone(), simulation.clone());

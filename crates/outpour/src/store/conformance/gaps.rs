@@ -3,61 +3,68 @@
 use testkit::eventually;
 
 use super::*;
-use crate::{Destination, Start, engine::Page};
+use crate::{Destination, Start};
 
-async fn read(reader: &mut Reader, store: &dyn Store, weight: usize) -> Page {
-    reader.read(store, weight).await.unwrap().unwrap()
+/// With the feed that it reads through.
+type Reading = (Reader, Feed);
+
+fn reading(outbox: &Outbox, cursor: &Cursor) -> Reading {
+    (Reader::new(cursor), Feed::new(outbox.store.clone()))
+}
+
+async fn read((reader, feed): &mut Reading, weight: usize) -> Page {
+    reader.read(feed, weight).await.unwrap().unwrap().page
 }
 
 pub async fn late_commit_below_the_mark_is_read(outbox: &Outbox) {
-    let (store, mut reader) = (&*outbox.store, Reader::new(&Cursor::default()));
+    let (store, mut reader) = (&*outbox.store, reading(outbox, &Cursor::default()));
     let late = begin(store, [event("a", 1)]).await;
     commit(store, [event("b", 2)]).await;
-    assert_eq!(seqs(&read(&mut reader, store, PLENTY).await.events), [2]);
+    assert_eq!(seqs(&read(&mut reader, PLENTY).await.events), [2]);
     late.commit().await.unwrap();
-    assert_eq!(seqs(&read(&mut reader, store, PLENTY).await.events), [1]);
-    assert!(read(&mut reader, store, PLENTY).await.events.is_empty());
+    assert_eq!(seqs(&read(&mut reader, PLENTY).await.events), [1]);
+    assert!(read(&mut reader, PLENTY).await.events.is_empty());
 }
 
 pub async fn a_gap_closes_on_proof_and_not_before(outbox: &Outbox) {
-    let (store, mut reader) = (&*outbox.store, Reader::new(&Cursor::default()));
+    let (store, mut reader) = (&*outbox.store, reading(outbox, &Cursor::default()));
     // The one with the lower transaction id commits, so the other is beyond every snapshot's `xmax`.
     let mut committing = begin(store, [event("b", 1)]).await;
     let open = begin(store, [event("a", 2)]).await;
     committing.add(vec![event("b", 3)]).await.unwrap();
     committing.commit().await.unwrap();
     for _ in 0..4 {
-        assert!(read(&mut reader, store, PLENTY).await.void.is_empty());
+        assert!(read(&mut reader, PLENTY).await.void.is_empty());
     }
     drop(open);
-    eventually("the gap is void", async || read(&mut reader, store, PLENTY).await.void == [Seq(2)..Seq(3)]).await;
+    eventually("the gap is void", async || read(&mut reader, PLENTY).await.void == [Seq(2)..Seq(3)]).await;
 }
 
 pub async fn a_woken_gap_is_read_before_later_events_of_its_key(outbox: &Outbox) {
-    let (store, mut reader) = (&*outbox.store, Reader::new(&Cursor::default()));
+    let (store, mut reader) = (&*outbox.store, reading(outbox, &Cursor::default()));
     let late = begin(store, [event("a", 1)]).await;
     commit(store, [event("b", 2)]).await;
     for _ in 0..3 {
-        read(&mut reader, store, PLENTY).await;
+        read(&mut reader, PLENTY).await;
     }
     late.commit().await.unwrap();
     commit(store, [event("a", 3)]).await;
-    assert_eq!(seqs(&read(&mut reader, store, PLENTY).await.events), [1, 3]);
+    assert_eq!(seqs(&read(&mut reader, PLENTY).await.events), [1, 3]);
 }
 
 pub async fn a_read_cut_short_closes_no_gap_beyond_it(outbox: &Outbox) {
     let store = &*outbox.store;
     commit(store, (1..=6).map(|n| event("k", n))).await;
     let open = [Seq(1)..Seq(4), Seq(5)..Seq(6)].into();
-    let mut reader = Reader::new(&Cursor { mark: store.head().await.unwrap(), open });
+    let mut reader = reading(outbox, &Cursor { mark: store.head().await.unwrap(), open });
     for expected in [1, 2, 3, 5] {
-        let page = read(&mut reader, store, 1).await;
+        let page = read(&mut reader, 1).await;
         assert_eq!((seqs(&page.events), page.void, page.more), (vec![expected], Vec::new(), true));
     }
 }
 
 pub async fn thousands_of_gaps_behind_an_old_transaction_lose_nothing(outbox: &Outbox) {
-    let (store, mut reader) = (&*outbox.store, Reader::new(&Cursor::default()));
+    let (store, mut reader) = (&*outbox.store, reading(outbox, &Cursor::default()));
     let (mut late, mut rolled_back, mut prompt) =
         (begin(store, []).await, begin(store, []).await, begin(store, []).await);
     for n in 0..1100 {
@@ -70,7 +77,7 @@ pub async fn thousands_of_gaps_behind_an_old_transaction_lose_nothing(outbox: &O
     let (mut events, mut void) = (0, 0);
     let mut follow = async |until: (usize, usize)| {
         let reached = async || {
-            let page = read(&mut reader, store, PLENTY).await;
+            let page = read(&mut reader, PLENTY).await;
             (events, void) = (events + page.events.len(), void + page.void.len());
             (events, void) == until && !page.more && page.events.is_empty()
         };
@@ -98,6 +105,6 @@ pub async fn a_new_lane_does_not_miss_an_open_transaction(outbox: &Outbox) {
     commit(store, [event("b", 3)]).await;
     outbox.register(&Destination::new("d", Unused).start(Start::Now)).await.unwrap();
     open.commit().await.unwrap();
-    let mut reader = Reader::new(&add_and_claim(store, "d").await.cursor);
-    assert_eq!(seqs(&read(&mut reader, store, PLENTY).await.events), [2]);
+    let mut reader = reading(outbox, &add_and_claim(store, "d").await.cursor);
+    assert_eq!(seqs(&read(&mut reader, PLENTY).await.events), [2]);
 }

@@ -20,22 +20,20 @@ fn positions(loaded: &Loaded) -> Vec<i64> {
 pub async fn a_lease_has_one_holder(outbox: &Outbox) {
     let store = &*outbox.store;
     let lease = add_and_claim(store, "d").await.lease;
-    let (lane, narrow) = (lease.lane, Filter { types: Some(vec!["a.*".into()]), tenants: Some(vec!["t".into()]) });
-    assert!(store.claim(lane, Token(2), &narrow).await.unwrap().is_none());
-    assert!(store.renew(&lease).await.unwrap().is_some());
-    assert!(matches!(&store.lanes().await.unwrap()[..], [info] if info.held && info.filter == Filter::default()));
+    let (lane, holder) = (lease.lane, async || stored(store, "d").await.lanes[0].holder);
+    assert!(store.claim(lane, Token(2)).await.unwrap().is_none());
+    assert_eq!(holder().await, Some(Token(1)));
 
     store.release(&lease).await.unwrap();
     let stale = Lease { lock: None, ..lease };
     drop(lease.lock);
-    assert!(!store.lanes().await.unwrap()[0].held);
-    let _next = store.claim(lane, Token(2), &narrow).await.unwrap().unwrap();
-    assert_eq!(store.lanes().await.unwrap()[0].filter, narrow);
-    assert!(store.renew(&stale).await.unwrap().is_none());
+    store.attend(Token(1), &Offer::default(), &[lane]).await.unwrap();
+    assert_eq!(holder().await, None, "a lease that was released isn't renewed");
+    let _next = store.claim(lane, Token(2)).await.unwrap().unwrap();
     assert!(store.parked_keys(&stale, &KeyQuery::Soonest(1)).await.unwrap().is_none());
     assert!(store.replay_rows(&stale, Position(0), 1).await.unwrap().is_none());
     store.release(&stale).await.unwrap();
-    assert!(store.lanes().await.unwrap()[0].held);
+    assert_eq!(holder().await, Some(Token(2)));
 }
 
 pub async fn a_save_needs_the_last_token_and_the_row_at_its_mark(outbox: &Outbox) {
@@ -72,7 +70,7 @@ pub async fn a_claim_finds_what_was_saved(outbox: &Outbox) {
     let claim = add_and_claim(store, "d").await;
     assert_eq!(claim.cursor, Cursor { mark: second.cursor.mark, open: [Seq(4)..Seq(5), Seq(6)..Seq(8)].into() });
     assert_eq!((claim.sound_mark, claim.report, claim.last_position), (claim.cursor.mark, second.report, Position(7)));
-    assert!(store.source().await.unwrap().strip_prefix("urn:uuid:").unwrap().parse::<Uuid>().is_ok());
+    assert!(store.roster().await.unwrap().source.strip_prefix("urn:uuid:").unwrap().parse::<Uuid>().is_ok());
 }
 
 pub async fn parked_rows_come_back_by_key_and_in_order(outbox: &Outbox) {
@@ -116,7 +114,7 @@ pub async fn dead_letters_are_found_replayed_and_purged(outbox: &Outbox) {
     let store = &*outbox.store;
     let events = [Event::new("a.x").key(1), Event::new("A.y").tenant("t"), Event::new("b_z").key(1), Event::new("a.y")];
     commit(store, events.clone()).await;
-    let Claim { mut lease, revision, .. } = add_and_claim(store, "d").await;
+    let (mut lease, revision) = (add_and_claim(store, "d").await.lease, stored(store, "d").await.revision);
     let copy = (1..=4).map(|n| (Seq(n), row(n, 1, RowState::Dead, Some(n * 10)))).collect();
     save(store, &mut lease, &Save { copy, ..to_head(store, &[]).await }).await;
 
@@ -138,14 +136,16 @@ pub async fn dead_letters_are_found_replayed_and_purged(outbox: &Outbox) {
         assert_eq!(ids, Vec::from_iter(expected.iter().map(|n| events[n - 1].id)), "{filter:?}");
         assert_eq!(letters.count().await.unwrap(), expected.len() as u64);
     }
-    assert_eq!(store.dead_event(lease.lane, Position(3)).await.unwrap().unwrap().id, events[2].id);
+    assert_eq!(store.copied_event(lease.lane, Position(3)).await.unwrap().unwrap().id, events[2].id);
 
     assert_eq!(
         outbox.dead_letters().matching(DeadFilter { limit: Some(2), ..all() }).await.unwrap().replay().await.unwrap(),
         2
     );
-    assert!(store.renew(&lease).await.unwrap().unwrap() > revision);
-    store.change_dead(lease.lane, &[Position(1), Position(3)], DeadChange::Purge).await.unwrap();
+    assert!(stored(store, "d").await.revision > revision);
+    let rows = [1, 3].map(|position| (lease.lane, Position(position)));
+    assert_eq!(store.change_dead("d", &rows, DeadChange::Purge).await.unwrap(), 1);
+    assert_eq!(stored(store, "d").await.cleared, 3);
     let replays = store.replay_rows(&lease, Position(0), PLENTY).await.unwrap().unwrap();
     assert_eq!((positions(&replays), replays.rows[0].replay), (vec![3, 4], 1), "a replay can't be purged");
     assert_eq!(store.count_dead(&all()).await.unwrap(), 1);
@@ -173,7 +173,7 @@ pub async fn the_backlog_is_open_and_unread_and_parked_events(outbox: &Outbox) {
     let status = outbox.status_of("d").await.unwrap();
     assert_eq!((status.pending, status.exact, status.retrying, status.dead), (5, true, 1, 1));
     assert!(status.oldest_pending_seconds.is_some_and(|age| age < 60.0));
-    assert_eq!(store.backlog(lane, 2).await.unwrap().log.iter().map(|(_, tally)| tally.count).sum::<u64>(), 2);
+    assert_eq!(store.tally_log(Seq(0), 2).await.unwrap().iter().map(|(_, tally)| tally.count).sum::<u64>(), 2);
 }
 
 pub async fn a_forgotten_lane_leaves_nothing(outbox: &Outbox) {

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use testkit::{Checker, eventually};
 
 use super::*;
-use crate::{Destination, Message, Outcome, Retry, engine::BASE_WEIGHT, sink::Sink};
+use crate::{Destination, Message, Outcome, Retry, sink::Sink};
 
 pub async fn events_come_back_as_recorded_and_in_order(outbox: &Outbox) {
     let mut events = vec![
@@ -29,7 +29,7 @@ pub async fn events_come_back_as_recorded_and_in_order(outbox: &Outbox) {
     let read = outbox.store.scan(Seq(2), &[Seq(1)..Seq::END], PLENTY).await.unwrap();
     assert_eq!((seqs(&read.events), read.mark_id, read.cut), (Vec::from_iter(1..=8), Some(events[1].id), false));
     for ((_, read), recorded) in read.events.iter().zip(&events) {
-        assert!(read == recorded, "{}", recorded.event_type);
+        assert!(**read == *recorded, "{}", recorded.event_type);
     }
     assert_eq!(outbox.store.head().await.unwrap(), Mark { seq: Seq(8), id: Some(events[7].id) });
 }
@@ -38,7 +38,7 @@ pub async fn a_reader_notices_another_row_at_its_mark(outbox: &Outbox) {
     commit(&*outbox.store, [event("k", 1), event("k", 2)]).await;
     for seq in [Seq(1), Seq(3)] {
         let mut reader = Reader::new(&Cursor { mark: Mark { seq, id: Some(Uuid::nil()) }, ..Cursor::default() });
-        assert!(reader.read(&*outbox.store, PLENTY).await.unwrap().is_none());
+        assert!(reader.read(&Feed::new(outbox.store.clone()), PLENTY).await.unwrap().is_none());
     }
 }
 
@@ -47,7 +47,7 @@ pub async fn a_dropped_transaction_records_nothing(outbox: &Outbox) {
     assert!(outbox.record([event("k", 2), event("k", 3).data("{")]).await.is_err());
     commit(&*outbox.store, [event("k", 4)]).await;
     let events = scan(&*outbox.store, &[(1, 99)], PLENTY).await.events;
-    assert_eq!(Vec::from_iter(events.into_iter().flat_map(|(_, event)| event.data)), ["4"]);
+    assert_eq!(Vec::from_iter(events.into_iter().flat_map(|(_, event)| event.data.clone())), ["4"]);
 }
 
 pub async fn a_read_stops_at_its_weight(outbox: &Outbox) {
@@ -63,6 +63,10 @@ pub async fn a_read_stops_at_its_weight(outbox: &Outbox) {
     ] {
         let read = scan(store, &ranges, weight).await;
         assert_eq!((&seqs(&read.events)[..], read.cut), (expected, cut));
+        // A payload that is larger than the whole weight is left out.
+        let is_withheld = weight == 20 * BASE_WEIGHT;
+        assert_eq!(read.events.iter().filter(|(_, event)| event.data.is_none()).count(), usize::from(is_withheld));
+        assert_eq!(read.withheld.is_some_and(|size| size >= 100_000), is_withheld);
     }
 }
 

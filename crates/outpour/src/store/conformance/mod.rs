@@ -4,13 +4,15 @@ mod gaps;
 mod lanes;
 mod log;
 
-use super::*;
-use crate::{
-    Outbox,
-    engine::{CursorChange, Failure, Row, RowState},
-};
+use std::time::Duration;
 
-const PLENTY: usize = 1 << 30;
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use super::*;
+use crate::{Event, Outbox, admin::DeadFilter, engine::*};
+
+const PLENTY: usize = ANY_WEIGHT;
 
 fn event(key: impl ToString, number: usize) -> Event {
     Event::new("test").key(key).data(number.to_string())
@@ -31,14 +33,17 @@ async fn scan(store: &dyn Store, ranges: &[(i64, i64)], weight: usize) -> Scan {
     store.scan(Seq(0), &ranges, weight).await.unwrap()
 }
 
-fn seqs(events: &[(Seq, Event)]) -> Vec<i64> {
+fn seqs(events: &[(Seq, Arc<Event>)]) -> Vec<i64> {
     events.iter().map(|(seq, _)| seq.0).collect()
 }
 
 async fn add_and_claim(store: &dyn Store, name: &str) -> Claim {
-    store.add_lane(name, &Filter::default(), &Cursor::default()).await.unwrap();
-    let lane = store.lanes().await.unwrap().into_iter().find(|lane| lane.destination == name).unwrap();
-    store.claim(lane.id, Token(1), &Filter::default()).await.unwrap().unwrap()
+    store.add_destination(name, &Filter::default(), 1, &Cursor::default()).await.unwrap();
+    store.claim(stored(store, name).await.lanes[0].id, Token(1)).await.unwrap().unwrap()
+}
+
+async fn stored(store: &dyn Store, name: &str) -> DestinationInfo {
+    store.roster().await.unwrap().named(name).unwrap().clone()
 }
 
 /// A save that moves the mark to the head of the log, and leaves these ranges open.

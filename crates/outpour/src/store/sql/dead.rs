@@ -1,53 +1,54 @@
-//! Statements with which operators find and change dead letters.
+//! Statements with which operators find and change dead letters, and have events sent again.
 
 use std::{ops::Range, time::Duration};
 
 use super::{
+    Sql,
+    destinations::Revising,
     dialect::{Dialect, Synced},
+    inspection::{literal, picks},
+    parked::copy_from_log,
     statement::{Statement, sql},
 };
 use crate::{
-    Result,
+    Error, Result,
     admin::DeadFilter,
-    engine::{Moment, Position},
-    store::{DeadChange, DeadPlace, DeadRow, LaneId, Way},
+    engine::{LaneId, Moment, Position},
+    store::{DeadChange, DeadPlace, DeadRow, Replay, Way},
 };
 
 /// A query on the dead letters that [`filtered`] picks.
 macro_rules! on_dead {
     ($columns:expr, $rest:literal) => {
         sql(concat!(
-            "select ", $columns, r" from outpour.parked
+            "select ", $columns, " from outpour.parked
              where state = 'dead' and failed_at >= :since and failed_at < :until
-               and (:destination is null or (select destination from outpour.lanes l where l.id = lane) = :destination)
-               and (:id is null or id = :id) and (:key is null or key = :key) and (:tenant is null or tenant = :tenant)
-               and (:type is null or type like :type escape '!') and (:reason is null or reason like :reason escape '!') ",
+               and (:destination is null or lane + 0 in (select l.id from outpour.lanes l where destination = :destination))
+               and (:reason is null or reason like :reason escape '!') and",
+            picks!(),
             $rest
         ))
     };
     ($rest:literal) => {
         on_dead!(
-            "failed_at, lane, position, (select destination from outpour.lanes l where l.id = lane), id, type, key, attempts, reason",
+            "failed_at, lane, position, (select destination from outpour.lanes l where l.id = lane),
+             seq, recorded_at, id, type, key, tenant, attempts, reason",
             $rest
         )
     };
 }
 
-fn filtered(query: Statement, filter: &DeadFilter, period: Range<Moment>) -> Statement {
-    let literal = |text: &str| text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-    query
+fn filtered(store: &Sql, query: Statement, filter: &DeadFilter, period: Range<Moment>) -> Statement {
+    store
+        .picking(query, &filter.events())
         .bind(":since", period.start)
         .bind(":until", period.end)
         .bind(":destination", filter.destination.clone())
-        .bind(":id", filter.id)
-        .bind(":key", filter.key.clone())
-        .bind(":tenant", filter.tenant.clone())
-        .bind(":type", filter.event_type.as_deref().map(|pattern| literal(pattern).replace('*', "%")))
         .bind(":reason", filter.reason.as_deref().map(|part| format!("%{}%", literal(part))))
 }
 
 pub(super) async fn list(
-    db: &dyn Dialect,
+    store: &Sql,
     filter: &DeadFilter,
     from: DeadPlace,
     way: Way,
@@ -69,21 +70,19 @@ pub(super) async fn list(
         Way::NewestFirst => period.end = period.end.min(from.failed_at + Duration::from_micros(1)),
     }
     let query = query.bind(":failed_at", from.failed_at).bind(":lane", from.lane).bind(":position", from.position);
-    db.query(filtered(query, filter, period).bind(":limit", limit)).await?.map(|cells| {
+    store.db.query(filtered(store, query, filter, period).bind(":limit", limit)).await?.map(|cells| {
         Ok(DeadRow {
             place: DeadPlace { failed_at: cells.required()?, lane: cells.required()?, position: cells.required()? },
             destination: cells.required()?,
-            id: cells.required()?,
-            event_type: cells.required()?,
-            key: cells.optional(),
+            head: store.head_from(cells)?,
             attempts: cells.required()?,
             reason: cells.required()?,
         })
     })
 }
 
-pub(super) async fn count(db: &dyn Dialect, filter: &DeadFilter) -> Result<u64> {
-    db.query(filtered(on_dead!("count(*)", ""), filter, filter.period())).await?.first().required()
+pub(super) async fn count(store: &Sql, filter: &DeadFilter) -> Result<u64> {
+    store.db.query(filtered(store, on_dead!("count(*)", ""), filter, filter.period())).await?.first().required()
 }
 
 pub(super) async fn total(db: &dyn Dialect) -> Result<u64> {
@@ -93,20 +92,74 @@ pub(super) async fn total(db: &dyn Dialect) -> Result<u64> {
     db.query(query).await?.first().required()
 }
 
-pub(super) async fn change(db: &dyn Dialect, lane: LaneId, positions: &[Position], change: DeadChange) -> Result<()> {
+pub(super) async fn next_replay(db: &dyn Dialect, destination: &str) -> Result<u32> {
+    let next = sql("update outpour.destinations set replays = replays + 1 where name = :name returning replays");
+    db.write(next.bind(":name", destination.to_owned()), Vec::new(), Synced::Now)
+        .await?
+        .first()
+        .optional()
+        .ok_or_else(gone)
+}
+
+fn gone() -> Error {
+    Error::database("the destination was forgotten, renamed or given other shards meanwhile; look at it, and try again")
+}
+
+pub(super) async fn change(
+    db: &dyn Dialect,
+    name: &str,
+    rows: &[(LaneId, Position)],
+    change: DeadChange,
+) -> Result<u64> {
     macro_rules! where_dead {
-        ($change:literal) => {
+        ($change:literal, $rest:literal) => {
             sql(concat!($change, " where {rowid} in (
-               select (select case when state = 'dead' then {rowid} end from outpour.parked where lane = :lane and position = @position)
-               from {given})"))
+               select (select case when state = 'dead' then {rowid} end from outpour.parked where lane = @lane and position = @position)
+               from {given}) ", $rest))
+            .given("@lane", rows, |(lane, _)| *lane)
+            .given("@position", rows, |(_, position)| *position)
         };
     }
-    let revise = sql("update outpour.destinations set revision = revision + 1
-                      where name = (select destination from outpour.lanes where id = :lane) returning 1");
-    let rows = match change {
-        DeadChange::Replay => where_dead!("update outpour.parked set state = 'replay', replays = replays + 1"),
-        DeadChange::Purge => where_dead!("delete from outpour.parked"),
+    let mut revising = Revising::begin(db, name).await?.ok_or_else(gone)?;
+    let statement = match change {
+        DeadChange::Replay(number) => where_dead!(
+            "update outpour.parked
+             set state = case holds when 1 then 'parked' else 'replay' end, holds = 0, attempts = 0, replays = :number",
+            "returning 1"
+        )
+        .bind(":number", number),
+        DeadChange::Purge => {
+            let remember = where_dead!(
+                "insert into outpour.purged (seq, destination, id) select seq, :name, id from outpour.parked p",
+                "and (select e.id from outpour.events e where e.seq = p.seq) = p.id on conflict do nothing"
+            );
+            revising.run(remember).await?;
+            where_dead!("delete from outpour.parked", "returning 1")
+        }
     };
-    let rows = rows.bind(":lane", lane).given("@position", positions, |position| *position);
-    db.write(revise.bind(":lane", lane), vec![rows], Synced::Now).await.map(drop)
+    let changed = revising.run(statement).await?.rows.len();
+    let count = sql("update outpour.destinations set cleared = cleared + :changed where name = :name");
+    revising.run(count.bind(":changed", changed)).await?;
+    revising.commit().await.map(|()| changed as u64)
+}
+
+pub(super) async fn add_replays(db: &dyn Dialect, name: &str, number: u32, replays: &[Replay]) -> Result<u64> {
+    let mut revising = Revising::begin(db, name).await?.ok_or_else(gone)?;
+    let lanes = revising.run(sql("select id from outpour.lanes where destination = :name")).await?;
+    let lanes: Vec<LaneId> = lanes.map(|cells| cells.required())?;
+    if !replays.iter().all(|replay| lanes.contains(&replay.lane)) {
+        return Err(gone());
+    }
+    let copy = copy_from_log!(
+        "lane, position, key_hash, state, attempts, replays, epoch",
+        "@lane, @position, @key_hash, 'replay', 0, :number, (select epoch from outpour.lanes where id = @lane)",
+        " returning 1"
+    )
+    .bind(":number", number)
+    .given("@seq", replays, |replay| replay.seq)
+    .given("@lane", replays, |replay| replay.lane)
+    .given("@position", replays, |replay| replay.position)
+    .given("@key_hash", replays, |replay| replay.key);
+    let copied = revising.run(copy).await?.rows.len();
+    revising.commit().await.map(|()| copied as u64)
 }

@@ -1,11 +1,15 @@
 //! What a database supplies so that the shared SQL can run on it.
 
-use std::{fs::File, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
 use super::statement::{Rows, Statement};
-use crate::{Result, store::LaneId};
+use crate::{
+    Error, Result,
+    engine::{LaneId, Token},
+    store::Lock,
+};
 
 #[async_trait]
 pub(super) trait Dialect: Send + Sync + 'static {
@@ -20,6 +24,16 @@ pub(super) trait Dialect: Send + Sync + 'static {
     /// Puts the name of the outbox's own schema into a script that is written for `outpour`.
     fn in_schema(&self, sql: &str) -> String {
         sql.into()
+    }
+
+    /// The outbox in another schema, on the same connections.
+    fn beside(&self, _schema: &str) -> Result<Arc<dyn Dialect>> {
+        Err(Error::invalid("only PostgreSQL has schemas; give each outbox a database of its own"))
+    }
+
+    /// The schemas that hold an outbox.
+    async fn schemas(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Readies the database for a relay beside the application.
@@ -37,15 +51,18 @@ pub(super) trait Dialect: Send + Sync + 'static {
 
     async fn begin(&self) -> Result<Box<dyn Transaction>>;
 
-    /// Where leases are file locks, tries to take the lane's. `None` where they are timed.
-    fn lock(&self, _: LaneId) -> Result<Option<Lock>> {
+    /// Where leases are file locks, tries to take one. `None` where they are timed.
+    fn lock(&self, _: Lockable) -> Result<Option<Taken>> {
         Ok(None)
     }
 
-    /// Where leases are file locks, whether someone holds the lane's.
-    fn is_locked(&self, _: LaneId) -> Option<bool> {
+    /// Where leases are file locks, whether someone holds it.
+    fn is_locked(&self, _: Lockable) -> Option<bool> {
         None
     }
+
+    /// For one that will never be taken again.
+    fn remove_lock(&self, _: Lockable) {}
 }
 
 /// Whether a write waits for the disk. A lost save costs only duplicates, so most don't.
@@ -56,9 +73,16 @@ pub(super) enum Synced {
 }
 
 #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
-pub(super) enum Lock {
-    Taken(File),
+pub(super) enum Taken {
+    Ours(Lock),
     Busy,
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+pub(super) enum Lockable {
+    Lane(LaneId),
+    Member(Token),
 }
 
 /// Rolls back when dropped.
@@ -66,6 +90,11 @@ pub(super) enum Lock {
 pub(super) trait Transaction: Send {
     /// Waits until no other process is changing the schema, and keeps it so.
     async fn lock_schema(&mut self) -> Result<()>;
+
+    /// Has the database end it if this process freezes, and give up on a lock soon, since relays may be waiting for it.
+    async fn be_brief(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     async fn script(&mut self, sql: String) -> Result<()>;
 

@@ -27,7 +27,7 @@ impl Sql {
             seen_since!("inbox_latest"),
             ")"
         ));
-        self.0
+        self.db
             .query(count.bind(":consumer", consumer.to_owned()).bind(":since", since).bind(":until", Moment::NEVER))
             .await?
             .first()
@@ -47,7 +47,7 @@ impl Sql {
             };
         }
         // Not what a running consumer sees meanwhile, or this might never end.
-        let (until, mut total) = (crate::store::Store::now(self).await?, 0);
+        let (until, mut total) = (crate::store::Log::now(self).await?, 0);
         for text in [delete!("inbox"), delete!("inbox_latest")] {
             let batch = || {
                 sql(text)
@@ -56,7 +56,7 @@ impl Sql {
                     .bind(":until", until)
                     .bind(":batch", BATCH)
             };
-            while let deleted @ 1.. = self.0.write(batch(), Vec::new(), Synced::Now).await?.rows.len() {
+            while let deleted @ 1.. = self.db.write(batch(), Vec::new(), Synced::Now).await?.rows.len() {
                 total += deleted as u64;
             }
         }
@@ -65,6 +65,6 @@ impl Sql {
 
     pub async fn set_inbox_retention(&self, retention: Duration) -> Result<()> {
         let update = sql("update outpour.meta set inbox_retention = :retention").bind(":retention", micros(retention));
-        self.0.write(update, Vec::new(), Synced::Now).await.map(drop)
+        self.db.write(update, Vec::new(), Synced::Now).await.map(drop)
     }
 }

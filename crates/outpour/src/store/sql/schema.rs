@@ -2,7 +2,7 @@
 
 use super::{
     dialect::Dialect,
-    statement::{Rows, sql},
+    statement::{Cells, sql},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -14,8 +14,7 @@ pub(super) fn script(dialect: &dyn Dialect, from: usize) -> String {
     dialect.in_schema(&dialect.migrations().get(from..).unwrap_or_default().join("\n"))
 }
 
-fn version(dialect: &dyn Dialect, rows: Rows) -> Result<usize> {
-    let mut row = rows.first();
+pub(super) fn version(dialect: &dyn Dialect, row: &mut Cells) -> Result<usize> {
     let (version, needs): (usize, usize) = (row.required()?, row.required()?);
     let known = dialect.migrations().len();
     if needs > known {
@@ -32,7 +31,7 @@ async fn installed_version(dialect: &dyn Dialect) -> Result<usize> {
     if dialect.query(sql(dialect.installed_query())).await?.rows.is_empty() {
         return Ok(0);
     }
-    version(dialect, dialect.query(sql(VERSION)).await?)
+    version(dialect, &mut dialect.query(sql(VERSION)).await?.first())
 }
 
 /// Fails unless this build can work with the tables as they are.
@@ -55,7 +54,7 @@ pub(super) async fn migrate(dialect: &dyn Dialect) -> Result<(usize, usize)> {
         transaction.lock_schema().await?;
         // Another process may have got here first.
         if !transaction.run(sql(dialect.installed_query())).await?.rows.is_empty() {
-            from = version(dialect, transaction.run(sql(VERSION)).await?)?;
+            from = version(dialect, &mut transaction.run(sql(VERSION)).await?.first())?;
         }
         transaction.script(script(dialect, from)).await?;
         transaction.commit().await?;

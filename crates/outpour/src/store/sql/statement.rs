@@ -10,15 +10,19 @@
 //! | `{rowid}` | a row's physical address. Joining on it forces an index probe per row, whatever the statistics say |
 //! | `{now}`, `{recorded_at}` | the database's clock and that column of the log, as microseconds since 1970 |
 //! | `{running}`, `{new_xid}` | the snapshot's running transactions, with commas between; a fresh transaction id |
+//! | `{last_number}` | the log's number that was handed out last, or null where nobody can reset that |
+
+use std::ops::Range;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use crate::{
     Error, Result,
-    engine::{KeyHash, Moment, Position, Seq},
-    store::{LaneId, Token, Xid},
+    engine::{KeyHash, LaneId, Moment, Position, Seq, Token},
+    store::Xid,
 };
 
 /// A null has a type too, since PostgreSQL wants to know it.
@@ -102,6 +106,10 @@ pub(super) fn sql(sql: &'static str) -> Statement {
     Statement { sql, values: Vec::new(), given: Vec::new(), budget: None }
 }
 
+pub(super) fn json(value: &impl Serialize) -> String {
+    serde_json::json!(value).to_string()
+}
+
 impl Statement {
     pub fn bind(mut self, name: &'static str, value: impl Into<Value>) -> Self {
         self.values.push((name, value.into()));
@@ -116,6 +124,11 @@ impl Statement {
     ) -> Self {
         self.given.push((name, rows.into_iter().map(|row| cell(row).into()).collect()));
         self
+    }
+
+    /// Gives the columns `@low` and `@high`.
+    pub fn ranges(self, ranges: &[Range<Seq>]) -> Self {
+        self.given("@low", ranges, |range| range.start).given("@high", ranges, |range| range.end)
     }
 
     pub fn budget(self, weight: usize) -> Self {
@@ -134,6 +147,10 @@ pub(super) struct Cells(pub std::vec::IntoIter<Value>);
 impl Cells {
     pub fn optional<T: Column>(&mut self) -> Option<T> {
         self.0.next().and_then(T::unwrap)
+    }
+
+    pub fn json<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        self.optional::<String>().map(|text| serde_json::from_str(&text).map_err(Error::database)).transpose()
     }
 
     pub fn required<T: Column>(&mut self) -> Result<T> {

@@ -4,145 +4,56 @@ mod address;
 mod grants;
 mod namespace;
 mod render;
+mod session;
 mod value;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use address::Address;
 use async_trait::async_trait;
-use deadpool::managed::{self, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
-use futures_util::{TryStreamExt, future::join_all};
+use deadpool::managed::Pool;
+use futures_util::future::join_all;
 pub(crate) use grants::grant_script;
 use namespace::Namespace;
 use render::Rendered;
-use tokio::task::JoinHandle;
-use tokio_postgres::{Client, error::SqlState};
+use session::Session;
+#[cfg(feature = "tokio-postgres")]
+pub(crate) use session::explain;
 
 use super::{
     Sql,
     dialect::{Dialect, Synced, Transaction},
-    statement::{Cells, Rows, Statement, Value, sql},
+    statement::{Rows, Statement, sql},
 };
-use crate::{Error, ErrorKind, Result, error::with_causes};
+use crate::{Error, ErrorKind, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Our tables swing between empty and huge faster than their statistics, so the planner is held to its indexes.
+macro_rules! settings {
+    () => {
+        "set local jit = off; set local enable_seqscan = off; set local enable_bitmapscan = off;
+         set local max_parallel_workers_per_gather = 0; set local idle_in_transaction_session_timeout = '5s';"
+    };
+}
 
 /// Every transaction names its level: under a default of serializable, ours could make a producer's commit fail.
-/// Our tables swing between empty and huge faster than their statistics, so the planner is held to its indexes.
 macro_rules! begin {
     ($level:literal $(, $more:literal)?) => {
-        concat!(
-            "begin isolation level ", $level, "; set local jit = off; set local enable_seqscan = off;
-             set local enable_bitmapscan = off; set local max_parallel_workers_per_gather = 0;
-             set local idle_in_transaction_session_timeout = '5s';" $(, $more)?
-        )
+        concat!("begin isolation level ", $level, "; ", settings!() $(, $more)?)
     };
 }
 
 /// Returns the store, and the URL as it may be shown.
-pub(crate) fn open(url: &str, schema: Option<&str>) -> Result<(Sql, String)> {
+pub(crate) fn open(url: &str) -> Result<(Sql, String)> {
     let address = Address::parse(url)?;
-    let (shown, connections) = (address.shown.clone(), address.connections);
-    let pool = Pool::builder(address).max_size(connections).build().map_err(Error::invalid)?;
-    Ok((Sql(Arc::new(Postgres(pool, Namespace::new(schema)?))), shown))
+    let shown = address.shown.clone();
+    Ok((Sql::new(Postgres(session::pool(address)?, Namespace::new(None)?)), shown))
 }
 
 struct Postgres(Pool<Address>, Namespace);
 
-struct Connection {
-    client: Client,
-    task: JoinHandle<Result<(), tokio_postgres::Error>>,
-}
-
-impl Drop for Connection {
-    /// The task would otherwise wait for ever on a server that has gone silent.
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-impl managed::Manager for Address {
-    type Type = Connection;
-    type Error = Error;
-
-    async fn create(&self) -> Result<Connection> {
-        let patience = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let connected = tokio::time::timeout(patience, self.config.connect(self.tls.clone())).await;
-        let (client, connection) =
-            connected.map_err(|_| Error::database("timed out connecting"))?.map_err(|error| explain(&error))?;
-        Ok(Connection { client, task: tokio::spawn(connection) })
-    }
-
-    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
-        if connection.client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
-    }
-}
-
-pub(crate) fn explain(error: &tokio_postgres::Error) -> Error {
-    // A server error's detail may quote a row, so only its message is kept.
-    let Some(refusal) = error.as_db_error() else { return Error::database(with_causes(error)) };
-    let hint = match *refusal.code() {
-        SqlState::INSUFFICIENT_PRIVILEGE => {
-            "; the database's owner can run `outpour migrate`, with `--grant ROLE` to let a role emit \
-             or `--grant-relay ROLE` to let it relay"
-        }
-        _ => "",
-    };
-    // Classes 22 and 23 blame the values, so trying again won't help.
-    let blames_values = matches!(refusal.code().code().get(..2), Some("22" | "23"));
-    Error::new(
-        if blames_values { ErrorKind::Invalid } else { ErrorKind::Database },
-        format!("{}{hint}", refusal.message()),
-    )
-}
-
-/// A connection in use. Unless it is handed back, as when a call is cancelled, it is closed, and its transaction with it.
-struct Session(Option<Object<Address>>, Namespace);
-
-impl Session {
-    fn client(&self) -> &Client {
-        &self.0.as_ref().expect("only taken when the session ends").client
-    }
-
-    fn hand_back(mut self) {
-        self.0.take();
-    }
-
-    async fn execute(&self, script: &str) -> Result<()> {
-        self.client().batch_execute(script).await.map_err(|error| explain(&error))
-    }
-
-    async fn fetch(&self, Rendered { sql, parameters }: Rendered<'_>, budget: Option<usize>) -> Result<Rows> {
-        let sql = self.1.apply(sql);
-        let mut stream = pin!(self.client().query_typed_raw(&sql, parameters).await.map_err(|error| explain(&error))?);
-        let mut result = Rows::default();
-        while let Some(row) = stream.try_next().await.map_err(|error| explain(&error))? {
-            let mut cells = Vec::with_capacity(row.len());
-            for index in 0..row.len() {
-                cells.push(row.try_get(index).map_err(|error| explain(&error))?);
-            }
-            if let (Some(budget), Some(Value::Int(Some(total)))) = (budget, cells.last()) {
-                result.cut = total.unsigned_abs() >= budget as u64;
-            }
-            result.rows.push(Cells(cells.into_iter()));
-        }
-        Ok(result)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        drop(self.0.take().map(Object::take));
-    }
-}
-
 impl Postgres {
     async fn session(&self) -> Result<Session> {
-        match self.0.get().await {
-            Ok(connection) => Ok(Session(Some(connection), self.1.clone())),
-            Err(PoolError::Backend(error)) => Err(error),
-            Err(error) => Err(Error::database(error)),
-        }
+        Session::start(&self.0, &self.1).await
     }
 
     /// Sends the whole transaction before waiting for any answer: one round trip, and never idle inside it.
@@ -167,7 +78,7 @@ impl Dialect for Postgres {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql"))]
+        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql")]
     }
 
     /// Not `to_regclass`, whose cache may not know yet what another process has just created.
@@ -189,15 +100,28 @@ impl Dialect for Postgres {
         self.1.apply(sql.into())
     }
 
+    fn beside(&self, schema: &str) -> Result<Arc<dyn Dialect>> {
+        Ok(Arc::new(Self(self.0.clone(), Namespace::new(Some(schema))?)))
+    }
+
+    async fn schemas(&self) -> Result<Vec<String>> {
+        let query = sql(
+            "select nspname::text from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = relnamespace
+                         where relname = 'parked_keys' and relkind = 'r' order by 1",
+        );
+        (self as &dyn Dialect).query(query).await?.map(|cells| cells.required())
+    }
+
     async fn read(&self, queries: Vec<Statement>) -> Result<Vec<Rows>> {
         let queries = queries.iter().map(|query| (Rendered::query(query), query.budget)).collect();
-        self.pipeline(begin!("repeatable read read only"), queries).await
+        // Waiting for a locked schema would use up the connections that other schemas share.
+        self.pipeline(begin!("repeatable read read only", " set local lock_timeout = '200ms'"), queries).await
     }
 
     async fn write(&self, guard: Statement, then: Vec<Statement>, sync: Synced) -> Result<Rows> {
         let rendered = Rendered::write(&guard, &then);
         if sync == Synced::Later {
-            let begin = begin!("read committed", " set local synchronous_commit = off");
+            let begin = begin!("read committed", " set local synchronous_commit = off; set local lock_timeout = '2s'");
             return Ok(self.pipeline(begin, vec![(rendered, None)]).await?.pop().unwrap_or_default());
         }
         // The commit isn't sent ahead. If the caller gives up on an insert that is stuck, it must not land after later ones.
@@ -226,7 +150,12 @@ struct Open {
 #[async_trait]
 impl Transaction for Open {
     async fn lock_schema(&mut self) -> Result<()> {
-        self.script("select pg_advisory_xact_lock(hashtextextended('outpour', 0))".into()).await
+        let lock = "select pg_advisory_xact_lock(hashtextextended('outpour', 0))";
+        self.script(format!("set local idle_in_transaction_session_timeout = '5s'; {lock}")).await
+    }
+
+    async fn be_brief(&mut self) -> Result<()> {
+        self.script(concat!(settings!(), " set local lock_timeout = '6s'").into()).await
     }
 
     async fn script(&mut self, sql: String) -> Result<()> {

@@ -17,10 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Sql,
-    dialect::{Dialect, Lock, Synced, Transaction},
+    dialect::{Dialect, Lockable, Synced, Taken, Transaction},
     statement::{Rows, Statement},
 };
-use crate::{Error, Result, store::LaneId};
+use crate::{Error, ErrorKind, Result};
 
 /// How long to wait for the application's write lock. A relay tries again afterwards.
 const RELAY_PATIENCE: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ const WRITER_PATIENCE: Duration = Duration::from_secs(60);
 const IDLE_CONNECTIONS: usize = 4;
 
 pub(crate) fn open(path: &Path) -> Sql {
-    Sql(Arc::new(Sqlite(Arc::new(Shared { path: path.into(), idle: Mutex::default(), writing: Arc::default() }))))
+    Sql::new(Sqlite(Arc::new(Shared { path: path.into(), idle: Mutex::default(), writing: Arc::default() })))
 }
 
 #[derive(Clone)]
@@ -66,9 +66,12 @@ impl Shared {
     }
 
     /// Beside the real file, so that every path to one database leads to one lock.
-    fn lock_path(&self, lane: LaneId) -> std::io::Result<PathBuf> {
+    fn lock_path(&self, what: Lockable) -> std::io::Result<PathBuf> {
         let mut path = self.path.canonicalize()?.into_os_string();
-        path.push(format!("-lane-{:016x}", lane.0));
+        path.push(match what {
+            Lockable::Lane(lane) => format!("-lane-{:016x}", lane.0),
+            Lockable::Member(member) => format!("-relay-{:016x}", member.0),
+        });
         Ok(path.into())
     }
 }
@@ -76,6 +79,9 @@ impl Shared {
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::database)?.map_err(|error| match error.sqlite_error_code() {
         Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Error::invalid(error),
+        _ if error.to_string().starts_with("no such") => {
+            Error::new(ErrorKind::Schema, error.to_string().lines().next().unwrap_or_default())
+        }
         _ => Error::database(error),
     })
 }
@@ -104,7 +110,7 @@ impl Dialect for Sqlite {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql"))]
+        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql")]
     }
 
     fn installed_query(&self) -> &'static str {
@@ -168,20 +174,25 @@ impl Dialect for Sqlite {
         Ok(Box::new(Open { connection: Some(connection.await?), shared: self.0.clone() }))
     }
 
-    fn lock(&self, lane: LaneId) -> Result<Option<Lock>> {
+    fn lock(&self, what: Lockable) -> Result<Option<Taken>> {
         let failed =
             |error: &dyn std::fmt::Display| Error::database(format!("can't lock a file beside the database: {error}"));
-        let file = self.0.lock_path(lane).and_then(|path| File::options().append(true).create(true).open(path));
+        let file = self.0.lock_path(what).and_then(|path| File::options().append(true).create(true).open(path));
         let file = file.map_err(|error| failed(&error))?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Lock::Taken(file))),
-            Err(TryLockError::WouldBlock) => Ok(Some(Lock::Busy)),
+            Ok(()) => Ok(Some(Taken::Ours(Arc::new(file)))),
+            Err(TryLockError::WouldBlock) => Ok(Some(Taken::Busy)),
             Err(error) => Err(failed(&error)),
         }
     }
 
-    fn is_locked(&self, lane: LaneId) -> Option<bool> {
-        Some(self.0.lock_path(lane).and_then(File::open).is_ok_and(|file| file.try_lock_shared().is_err()))
+    fn remove_lock(&self, what: Lockable) {
+        // An empty file that stays does no harm.
+        let _ = self.0.lock_path(what).and_then(std::fs::remove_file);
+    }
+
+    fn is_locked(&self, what: Lockable) -> Option<bool> {
+        Some(self.0.lock_path(what).and_then(File::open).is_ok_and(|file| file.try_lock_shared().is_err()))
     }
 }
 

@@ -1,0 +1,78 @@
+//! Pausing, renaming and forgetting a destination.
+
+use super::{Console, having};
+use crate::{Error, Outbox, Result, destination::check_name, store::Amendment};
+
+impl Outbox {
+    /// See [`Console::forget`].
+    pub async fn forget(&self, destination: &str) -> Result<()> {
+        self.console().forget(destination).await
+    }
+}
+
+impl Console {
+    /// Has every relay stop sending to it, within a second or two. Its events wait, and none is given up meanwhile.
+    pub async fn pause(&self, destination: &str) -> Result<()> {
+        self.set_paused(destination, true).await
+    }
+
+    /// Undoes [`Console::pause`].
+    pub async fn resume(&self, destination: &str) -> Result<()> {
+        self.set_paused(destination, false).await
+    }
+
+    async fn set_paused(&self, destination: &str, paused: bool) -> Result<()> {
+        for (outbox, it) in having(&self.0, destination).await? {
+            outbox.store.amend(&it.name, &Amendment::Paused(paused)).await.map_err(|error| outbox.blame(error))?;
+            outbox.fallback.set_paused(destination, paused);
+        }
+        Ok(())
+    }
+
+    /// Gives a destination a new name, with its cursor, parked events and dead letters. Relays that have the old name go on
+    /// running it, until all that run it have the new one.
+    pub async fn rename(&self, old: &str, new: &str) -> Result<()> {
+        check_name(new)?;
+        // Those that are done already are left out, so that it can be run again if a source was away.
+        let mut to_do = having(&self.0, old).await?;
+        to_do.retain(|(_, it)| it.name != new);
+        let taken =
+            || Error::invalid(format!("there is a destination {new:?} already; `outpour forget {new}` drops it"));
+        for (outbox, _) in &to_do {
+            if outbox.store.roster().await?.named(new).is_some() {
+                return Err(outbox.blame(taken()));
+            }
+        }
+        for (outbox, it) in to_do {
+            if !outbox.store.amend(&it.name, &Amendment::Rename(new.into())).await? {
+                return Err(outbox.blame(taken()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops a destination's cursor, parked events and dead letters, so that it stops holding back retention.
+    pub async fn forget(&self, destination: &str) -> Result<()> {
+        let in_use = || {
+            Error::invalid(format!(
+                "a relay is running {destination:?}; stop it, or take the destination out of its config"
+            ))
+        };
+        let all = having(&self.0, destination).await?;
+        for (outbox, it) in &all {
+            if it.name != destination {
+                return Err(Error::invalid(format!("{destination:?} has been renamed, and is now {:?}", it.name)));
+            }
+            // Even if it is paused: that relay would add it again, and send it everything.
+            if outbox.store.roster().await?.able(it).next().is_some() {
+                return Err(outbox.blame(in_use()));
+            }
+        }
+        for (outbox, it) in all {
+            if !outbox.store.amend(&it.name, &Amendment::Forget).await? {
+                return Err(outbox.blame(in_use()));
+            }
+        }
+        Ok(())
+    }
+}

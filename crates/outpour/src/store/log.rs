@@ -1,0 +1,89 @@
+//! The part of a store that is its log.
+
+use std::{ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use crate::{
+    Event, Result,
+    engine::{Mark, Moment, Seq},
+    produce::Place,
+};
+
+/// A payload up to this size comes with any read.
+const NEVER_WITHHELD: usize = 64 << 10;
+/// A weight that takes any one event whole.
+pub(crate) const ANY_WEIGHT: usize = 1 << 30;
+
+/// The largest payload that comes with a read of this weight.
+pub(super) fn largest_payload(weight: usize) -> usize {
+    weight.max(NEVER_WITHHELD)
+}
+
+#[async_trait]
+pub(crate) trait Log {
+    async fn now(&self) -> Result<Moment>;
+
+    /// Appends valid events to the log, and returns once they are on disk.
+    async fn record(&self, events: &[Queued<'_>]) -> Result<()>;
+
+    /// Starts a transaction that appends to the log. Dropped, it rolls back.
+    async fn append(&self) -> Result<Box<dyn Append>>;
+
+    /// Reads `ranges`, which ascend, in one snapshot and in order, stopping at the row that reaches `weight`.
+    async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan>;
+
+    /// Commits a transaction id later than that of any transaction which has taken a number.
+    async fn horizon(&self) -> Result<Xid>;
+
+    /// The highest visible row.
+    async fn head(&self) -> Result<Mark>;
+
+    /// The numbers below `mark` that have no visible row. It reads the whole log.
+    async fn missing_below(&self, mark: Seq) -> Result<Vec<Range<Seq>>>;
+
+    /// Looks at a batch of rows after `after`, and deletes those recorded before `cutoff` that no lane needs: a lane
+    /// needs its open numbers, its mark and all above. Returns where to go on, if there may be more.
+    async fn trim(&self, after: Seq, cutoff: Moment) -> Result<Option<Seq>>;
+
+    /// Where someone can reset the numbers: sets them right, and moves what was recorded since to the head, in order.
+    /// All numbers up to `taken` had been handed out by `then`. Returns how many rows moved, if anything was wrong.
+    async fn repair_numbers(&self, _taken: Seq, _then: Moment) -> Result<Option<u64>> {
+        Ok(None)
+    }
+}
+
+#[async_trait]
+pub(crate) trait Append: Send {
+    /// The events must be valid.
+    async fn add(&mut self, events: Vec<Event>) -> Result<()>;
+
+    /// Returns once the events are on disk.
+    async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+pub(crate) struct Queued<'a> {
+    pub event: &'a Event,
+    /// A store that isn't durable keeps this until the event is settled everywhere.
+    pub place: Option<&'a Place>,
+}
+
+/// A transaction's id. A store with one writer at a time has none running, ever.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Xid(pub i64);
+
+#[derive(Debug)]
+pub(crate) struct Scan {
+    pub events: Vec<(Seq, Arc<Event>)>,
+    /// The weight was reached, so nothing after the last event was looked at.
+    pub cut: bool,
+    /// The size of the last event's payload, if it was left out for being larger than the whole weight.
+    pub withheld: Option<usize>,
+    /// The id of the row at the mark.
+    pub mark_id: Option<Uuid>,
+    /// The transactions that the snapshot saw as running, in order. It may leave out those after the latest horizon.
+    pub running: Vec<Xid>,
+    /// As [`Roster::revision`](crate::engine::Roster::revision).
+    pub revision: i64,
+}

@@ -1,0 +1,99 @@
+-- Version 2: several relays, shards, and what operators need. A relay that knows only version 1 works with it until a
+-- destination is split into shards.
+
+alter table outpour.destinations
+  add shards bigint not null default 1, -- how many lanes it should have
+  add paused bigint not null default 0,
+  add formerly text, -- its name before a rename, while relays may still use that
+  add inherited text, -- the cursors of the lanes that it had before its shards were changed, as JSON
+  add replays bigint not null default 0, -- the highest number that a replay has had
+  add cleared bigint not null default 0; -- dead letters that were replayed or purged
+
+update outpour.destinations set
+  replays = (select coalesce(max(p.replays), 0) from outpour.parked p join outpour.lanes l on l.id = p.lane where destination = name),
+  cleared = (select sum(dead) from outpour.lanes where destination = name)
+    - (select count(*) from outpour.parked p join outpour.lanes l on l.id = p.lane where destination = name and state = 'dead');
+
+alter table outpour.parked add holds bigint not null default 0; -- 1 for a dead letter that its key waits for
+create index parked_by_seq on outpour.parked (seq);
+create index parked_dead_by_lane on outpour.parked (lane, holds, key_hash) where state = 'dead';
+
+-- The relays that are running, and commands that need a lane for a moment.
+create table outpour.members (
+  id bigint primary key,
+  alive_until bigint not null,
+  offer text not null -- the destinations that it can run, as JSON
+) with (fillfactor = 20);
+
+-- Filters that destinations had. One may have judged the numbers below high, and the next one those from low.
+create table outpour.eras (
+  destination text not null,
+  revision bigint not null,
+  low bigint not null,
+  high bigint not null,
+  wants text, -- null for the time before a destination that started at the head of the log
+  primary key (destination, revision)
+);
+
+-- Dead letters that were purged while the log still has their event, which would otherwise look delivered.
+create table outpour.purged (
+  seq bigint not null,
+  destination text not null,
+  id uuid not null,
+  primary key (seq, destination)
+);
+
+-- To shorten a table, vacuum takes a lock that makes producers and relays wait.
+alter table outpour.events set (vacuum_truncate = false, toast.vacuum_truncate = false);
+alter table outpour.parked set (vacuum_truncate = false, toast.vacuum_truncate = false);
+alter table outpour.parked_keys set (vacuum_truncate = false);
+alter table outpour.open_ranges set (vacuum_truncate = false);
+
+-- After someone has reset the sequence. All numbers up to "taken" had been handed out by "moment".
+-- Returns how many rows it moved to the head of the log, or null if nothing was wrong.
+create function outpour.repair_numbers(taken bigint, moment bigint) returns bigint
+language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '200ms' as $$
+declare
+  since timestamptz := timestamptz 'epoch' + moment * interval '1 microsecond';
+  head outpour.events;
+  last bigint;
+  moved bigint;
+begin
+  -- Producers wait for the lock, so that what they record next comes after the rows that move.
+  lock table outpour.events in exclusive mode;
+  select * into head from outpour.events order by seq desc limit 1;
+  select last_value - (not is_called)::int into last from outpour.events_seq;
+  if last < head.seq then
+    since := head.recorded_at;
+  elsif not coalesce((select seq < taken and recorded_at > since from outpour.events order by seq limit 1)
+                     and (select recorded_at <= since from outpour.events where seq = taken), false) then
+    return null;
+  end if;
+
+  update outpour.events e set seq = greatest(head.seq, last) + stray.nth
+  from (select seq, row_number() over (order by recorded_at, seq) as nth
+        from outpour.events where seq <= last and recorded_at > since) stray
+  where e.seq = stray.seq;
+  get diagnostics moved = row_count;
+  perform setval('outpour.events_seq', greatest(head.seq, last) + moved);
+  return moved;
+end $$;
+revoke all on function outpour.repair_numbers from public;
+
+-- Roles that may run a relay still may.
+do $$
+declare
+  relay text;
+begin
+  for relay in
+    select distinct grantee::regrole::text from pg_class, aclexplode(relacl)
+    where oid = 'outpour.lanes'::regclass and privilege_type = 'UPDATE' and grantee not in (0, relowner)
+  loop
+    execute 'grant select, insert, update, delete on outpour.members, outpour.eras, outpour.purged to ' || relay;
+    execute 'grant update (needs) on outpour.meta to ' || relay;
+    execute 'grant select on sequence outpour.events_seq to ' || relay;
+    execute 'grant execute on function outpour.repair_numbers to ' || relay;
+  end loop;
+end $$;
+
+update outpour.meta set version = 2;

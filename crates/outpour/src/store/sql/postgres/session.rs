@@ -1,0 +1,153 @@
+//! The pool of connections to one database, and a connection in use.
+
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
+
+use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleError, RecycleResult};
+use futures_util::TryStreamExt;
+use tokio::task::JoinHandle;
+use tokio_postgres::{Client, error::SqlState};
+
+use super::{address::Address, namespace::Namespace, render::Rendered};
+use crate::{
+    Error, ErrorKind, Result,
+    error::with_causes,
+    store::sql::statement::{Cells, Rows, Value},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_IDLE: Duration = Duration::from_secs(30);
+/// A connection that is given up after this long has probably gone silent, and the idle ones with it.
+const SUSPICIOUS: Duration = Duration::from_secs(2);
+/// The driver never shrinks its buffer, so a connection that has carried a larger row is closed.
+const WIDEST_ROW: usize = 4 << 20;
+
+pub(super) fn pool(address: Address) -> Result<Pool<Address>> {
+    let connections = address.connections;
+    // The latest first, so that those which a quiet relay doesn't need grow old and are closed.
+    Pool::builder(address).max_size(connections).queue_mode(QueueMode::Lifo).build().map_err(Error::invalid)
+}
+
+pub(super) struct Connection {
+    client: Client,
+    task: JoinHandle<Result<(), tokio_postgres::Error>>,
+}
+
+impl Drop for Connection {
+    /// The task would otherwise wait for ever on a server that has gone silent.
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl managed::Manager for Address {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        let patience = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let connected = tokio::time::timeout(patience, self.config.connect(self.tls.clone())).await;
+        let (client, connection) =
+            connected.map_err(|_| Error::database("timed out connecting"))?.map_err(|error| explain(&error))?;
+        Ok(Connection { client, task: tokio::spawn(connection) })
+    }
+
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
+        if connection.client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn explain(error: &tokio_postgres::Error) -> Error {
+    // A server error's detail may quote a row, so only its message is kept.
+    let Some(refusal) = error.as_db_error() else { return Error::database(with_causes(error)) };
+    let (kind, hint) = match *refusal.code() {
+        SqlState::INSUFFICIENT_PRIVILEGE => (
+            ErrorKind::Database,
+            "; the database's owner can run `outpour migrate`, with `--grant ROLE` to let a role emit \
+             or `--grant-relay ROLE` to let it relay",
+        ),
+        SqlState::READ_ONLY_SQL_TRANSACTION => {
+            return Error::new(ErrorKind::ReadOnly, "it is read-only, as a replica is until it is promoted");
+        }
+        SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN => (ErrorKind::Schema, ""),
+        // These classes blame the values, so trying again won't help.
+        ref code if matches!(code.code().get(..2), Some("22" | "23")) => (ErrorKind::Invalid, ""),
+        _ => (ErrorKind::Database, ""),
+    };
+    Error::new(kind, format!("{}{hint}", refusal.message()))
+}
+
+/// A connection in use. Unless it is handed back, as when a call is cancelled, it is closed, and its transaction with it.
+pub(super) struct Session {
+    connection: Option<Object<Address>>,
+    namespace: Namespace,
+    started: Instant,
+    /// It is not to be used again.
+    spoilt: AtomicBool,
+}
+
+impl Session {
+    pub async fn start(pool: &Pool<Address>, namespace: &Namespace) -> Result<Self> {
+        let connection = match pool.get().await {
+            Ok(connection) => Some(connection),
+            Err(PoolError::Backend(error)) => return Err(error),
+            Err(error) => return Err(Error::database(error)),
+        };
+        pool.retain(|_, metrics| metrics.last_used() < MAX_IDLE);
+        Ok(Self { connection, namespace: namespace.clone(), started: Instant::now(), spoilt: AtomicBool::new(false) })
+    }
+
+    fn client(&self) -> &Client {
+        &self.connection.as_ref().expect("only taken when the session ends").client
+    }
+
+    pub fn hand_back(mut self) {
+        let is_spoilt = *self.spoilt.get_mut();
+        drop(self.connection.take().filter(|_| is_spoilt).map(Object::take));
+    }
+
+    fn explain(&self, error: tokio_postgres::Error) -> Error {
+        let error = explain(&error);
+        // After a failover, a new connection may lead to the primary.
+        self.spoilt.fetch_or(error.kind() == ErrorKind::ReadOnly, Ordering::Relaxed);
+        error
+    }
+
+    pub async fn execute(&self, script: &str) -> Result<()> {
+        self.client().batch_execute(script).await.map_err(|error| self.explain(error))
+    }
+
+    pub async fn fetch(&self, Rendered { sql, parameters }: Rendered<'_>, budget: Option<usize>) -> Result<Rows> {
+        let sql = self.namespace.apply(sql);
+        let mut stream =
+            pin!(self.client().query_typed_raw(&sql, parameters).await.map_err(|error| self.explain(error))?);
+        let mut result = Rows::default();
+        while let Some(row) = stream.try_next().await.map_err(|error| self.explain(error))? {
+            if row.raw_size_bytes() > WIDEST_ROW {
+                self.spoilt.store(true, Ordering::Relaxed);
+            }
+            let mut cells = Vec::with_capacity(row.len());
+            for index in 0..row.len() {
+                cells.push(row.try_get(index).map_err(|error| self.explain(error))?);
+            }
+            if let (Some(budget), Some(Value::Int(Some(total)))) = (budget, cells.last()) {
+                result.cut = total.unsigned_abs() >= budget as u64;
+            }
+            result.rows.push(Cells(cells.into_iter()));
+        }
+        Ok(result)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            let pool = Object::pool(&connection).filter(|_| self.started.elapsed() >= SUSPICIOUS);
+            drop(Object::take(connection));
+            pool.into_iter().for_each(|pool| drop(pool.retain(|_, _| false)));
+        }
+    }
+}
