@@ -2,20 +2,17 @@
 
 use std::{
     io::Write,
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::OnceLock,
     time::{Duration, Instant},
 };
 
-use crate::certificate;
-
-/// Runs a script as a process group. A line on its input names the signal that ends it; so does the input's end, which means
-/// that no server outlives the tests, however they end.
-const KEEPER: &str = r#"set -m; bash -c "$1" >>server.log 2>&1 </dev/null & group=$!
-    trap 'kill -KILL -- -$group' EXIT
-    read -r signal; kill -"${signal:-KILL}" -- -$group; wait $group"#;
+use crate::{
+    certificate,
+    server::{KEEPER, free_ports},
+};
 
 /// Every broker wants [`Broker::USER`] and [`Broker::PASSWORD`], and takes messages of up to 1 MiB.
 pub struct Broker {
@@ -25,13 +22,6 @@ pub struct Broker {
     directory: PathBuf,
     script: String,
     keeper: Option<Child>,
-}
-
-fn free_ports<const N: usize>() -> [u16; N] {
-    // Below the range that the kernel hands out, so that a port stays free while its broker is away.
-    let mut candidates = std::iter::repeat_with(|| 10_000 + (uuid::Uuid::now_v7().as_u128() % 20_000) as u16);
-    let listeners = [(); N].map(|()| candidates.find_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()).unwrap());
-    listeners.map(|listener| listener.local_addr().unwrap().port())
 }
 
 impl Broker {
