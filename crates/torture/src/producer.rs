@@ -70,11 +70,11 @@ struct Producer {
 
 impl Producer {
     async fn work(mut self, stop: Arc<AtomicBool>) {
-        let (started, mut session) = (Instant::now(), None);
+        let (started, before, mut session) = (Instant::now(), self.ledger.lock().committed, None);
         while !stop.load(Ordering::Relaxed) {
             if self.slow_keys.is_some() {
                 sleep(Duration::from_millis(self.random.u64(..500))).await;
-            } else if self.ledger.lock().committed as f32 > self.rate * started.elapsed().as_secs_f32() {
+            } else if (self.ledger.lock().committed - before) as f32 > self.rate * started.elapsed().as_secs_f32() {
                 sleep(Duration::from_millis(self.random.u64(1..20))).await;
                 continue;
             }

@@ -56,19 +56,26 @@ pub async fn run(plan: &Plan, directory: &Path) -> Result<bool> {
 
     let stretches = plan.schedule.len() as u64 + 1;
     let rate = (plan.events as f32 / (stretches as f32 * LEAST_SECONDS_A_FAULT)).min(TOP_RATE);
-    let producers = Producers::start(&run.database, &run.ledger, rate, &mut random);
+    let mut producers = Producers::start(&run.database, &run.ledger, rate, &mut random);
     for (&fault, nth) in plan.schedule.iter().zip(1..) {
         run.wait_for_commits((u64::from(plan.events) * nth / stretches) as u32).await?;
         let inflicted = timeout(STEP_LIMIT, run.inflict(fault, random.fork())).await;
         inflicted.with_context(|| format!("{fault} hung"))?.with_context(|| format!("during {fault}"))?;
     }
-    run.wait_for_commits(plan.events).await?;
     run.relays.wait_until_all_are_awake().await?;
     run.wait_until_relays_are_current().await?;
-    timeout(STEP_LIMIT, producers.stop()).await.context("a producer hung")?;
-
-    let receipts = timeout(STEP_LIMIT, run.database.receipts()).await.context("reading the receipts hung")??;
-    let forgotten = run.ledger.lock().settle(&receipts);
+    let mut forgotten = 0;
+    loop {
+        run.wait_for_commits(plan.events).await?;
+        timeout(STEP_LIMIT, producers.stop()).await.context("a producer hung")?;
+        let receipts = timeout(STEP_LIMIT, run.database.receipts()).await.context("reading the receipts hung")??;
+        forgotten += run.ledger.lock().settle(&receipts);
+        if run.ledger.lock().committed >= plan.events {
+            break;
+        }
+        // To make up for the commits that the database lost.
+        producers = Producers::start(&run.database, &run.ledger, rate, &mut random);
+    }
     run.note("the producers have stopped")?;
     run.drain(plan.patience).await?;
     run.relays.stop_all().await?;

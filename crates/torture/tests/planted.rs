@@ -1,4 +1,5 @@
 //! The whole run, on the real binary, passes without a planted bug and finds each one that is planted.
+//! It takes the `outpour` that testing the whole workspace builds.
 
 use std::process::Command;
 
