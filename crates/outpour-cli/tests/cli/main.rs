@@ -6,14 +6,17 @@ mod config;
 mod dead_letters;
 mod delivery;
 mod emit;
+mod failover;
 mod logs;
 mod migrate;
+mod pooler;
 mod postgres;
 mod publish;
 mod server;
 mod server_publish;
 mod shell;
 mod sqlite;
+mod sqlite_faults;
 mod webhook_options;
 mod webhooks;
 
