@@ -91,6 +91,8 @@ pub enum Command {
     },
     /// Drop a destination's cursor, parked events and dead letters, so that it stops holding back retention
     Forget(Forget),
+    /// Check the config, rights, destinations, old transactions and bloat, and say how to fix what is wrong
+    Doctor,
     /// Look after what consumers remember of the events that they have handled
     #[command(subcommand)]
     Inbox(Inbox),

@@ -145,6 +145,10 @@ impl Database {
         self.store.open().await.map_err(|error| self.named(error))
     }
 
+    pub(crate) async fn checks(&self) -> Result<Vec<crate::admin::Finding>> {
+        self.store.checks().await.map_err(|error| self.named(error))
+    }
+
     fn target(&self) -> Target {
         let backend = if self.file.is_some() { Backend::Sqlite } else { Backend::Postgres };
         Target { backend, store: self.store.clone() }

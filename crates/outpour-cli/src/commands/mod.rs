@@ -4,6 +4,7 @@ mod bulk;
 mod dead;
 mod deliver;
 mod destination;
+mod doctor;
 mod find;
 mod inbox;
 mod migrate;
@@ -23,6 +24,7 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Migrate(args) => migrate::migrate(&setup, &args).await,
         Command::Inbox(args) => inbox::inbox(&setup, args).await,
         Command::Status => status::status(&setup).await,
+        Command::Doctor => doctor::doctor(&setup).await,
         Command::Trace(args) => find::trace(&setup, &args).await,
         Command::Tail(args) => find::tail(&setup, &args).await,
         Command::Dead(args) => dead::dead(&setup, args).await,

@@ -168,9 +168,20 @@ impl Running {
         eventually(&format!("the log says {text:?}"), async || self.log().contains(text)).await;
     }
 
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id().unwrap());
+        assert!(std::process::Command::new("bash").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub async fn reload(&self) {
+        let reloads = || self.log().matches("reloaded the config").count();
+        let before = reloads();
+        self.signal("HUP");
+        eventually("it has reloaded", async || reloads() > before).await;
+    }
+
     pub async fn terminate(mut self) -> Output {
-        let kill = format!("kill -TERM {}", self.child.id().unwrap());
-        assert!(Command::new("bash").args(["-c", &kill]).status().await.unwrap().success());
+        self.signal("TERM");
         let code = self.child.wait().await.unwrap().code().unwrap_or(-1);
         Output { code, stdout: String::new(), stderr: self.log() }
     }

@@ -4,6 +4,7 @@ mod borrow;
 mod bulk;
 mod dead;
 mod destinations;
+mod doctor;
 mod filter;
 mod moved_on;
 mod pending;
@@ -19,6 +20,7 @@ use futures_util::future::try_join_all;
 pub use self::{
     bulk::{Action, Effect, Planned},
     dead::{DeadDetail, DeadLetters, DeadSummary, Reason, Reasons, Selection},
+    doctor::{Finding, Level, examine_destinations},
     filter::{DeadFilter, EventFilter},
     moved_on::MovedOn,
     status::{DestinationStatus, State, Status, Unreachable},

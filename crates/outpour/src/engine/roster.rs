@@ -17,17 +17,6 @@ pub(crate) struct Roster {
     pub destinations: Vec<DestinationInfo>,
     /// Those that are alive, by id.
     pub members: BTreeMap<Token, Offer>,
-    /// Where someone can reset the log's numbers, and it has rows.
-    pub numbering: Option<Numbering>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Numbering {
-    /// The number that was handed out last.
-    pub last: Seq,
-    pub head: Seq,
-    /// The lowest row, and when it was recorded.
-    pub first: (Seq, Moment),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -53,8 +42,7 @@ pub(crate) struct LaneInfo {
     pub holder: Option<Token>,
     pub lease_until: Moment,
     pub token: Token,
-    /// Its mark, and when that was saved.
-    pub saved: (Seq, Moment),
+    pub mark: Seq,
     pub report: Report,
 }
 

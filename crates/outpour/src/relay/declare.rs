@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{plan::Plan, register};
 use crate::{
     Outbox, Result, Start,
-    engine::{DestinationInfo, Filter, Roster},
+    engine::{DestinationInfo, Filter, Roster, Seq},
     store::{Amendment, Store},
 };
 
@@ -77,7 +77,7 @@ async fn change_filter(outbox: &Outbox, stored: &DestinationInfo, new: Filter) -
     if !store.amend(name, &Amendment::Filter { old: stored.filter.clone(), new }).await? {
         return Ok(());
     }
-    if widens && (stored.is_held() || stored.lanes.iter().any(|lane| lane.saved.0.0 > 0)) {
+    if widens && (stored.is_held() || stored.lanes.iter().any(|lane| lane.mark > Seq(0))) {
         let source = outbox.source().map(|tenant| format!(" --source '{}'", tenant.replace('\'', r"'\''")));
         tracing::warn!(
             destination = name,

@@ -9,7 +9,7 @@ mod dispatcher;
 mod errands;
 mod journal;
 pub(crate) mod member;
-mod numbering;
+
 mod plan;
 mod reading;
 mod register;

@@ -15,7 +15,6 @@ use super::{
     declare::Declaration,
     dispatcher::Found,
     member::Member,
-    numbering::Watchman,
     plan::{Plan, Post},
     reshard::reshard,
     resume::{Duty, Orders, Site},
@@ -42,7 +41,7 @@ pub(super) struct Steward {
     plan: Arc<Plan>,
     declaration: Declaration,
     member: Member,
-    watchman: Watchman,
+
     /// The outbox's URI at the first muster, unless it was new even then.
     first_source: Option<String>,
     is_new: bool,
@@ -79,7 +78,7 @@ impl Steward {
         let (member, plan) = (Member::new(store.clone(), Offer::default()), plans.borrow_and_update().clone());
         let site =
             Site { outbox: found.outbox, feed: Feed::new(store), budget, owner: member.id, nudge: Notify::new() };
-        let (watchman, first_source, running, tasks, last_marks, portions) = Default::default();
+        let (first_source, running, tasks, last_marks, portions) = Default::default();
         let mut this = Self {
             site: site.into(),
             declaration: Declaration::of(&plan),
@@ -88,7 +87,7 @@ impl Steward {
             plans,
             plan,
             member,
-            watchman,
+
             first_source,
             seed,
             running,
@@ -171,7 +170,7 @@ impl Steward {
         {
             return Ok(None);
         }
-        self.watchman.check(&*outbox.store, &roster).await?;
+
         (self.is_new, self.first_source) = (false, Some(roster.source.clone()));
         Ok(Some((roster, asked)))
     }

@@ -229,6 +229,18 @@ impl Kafka {
 
 #[async_trait]
 impl Sink for Kafka {
+    async fn check(&self) -> Result<(), String> {
+        let (config, trouble) = (self.config.clone(), self.trouble.clone());
+        // The client blocks while it asks.
+        let asking = tokio::task::spawn_blocking(move || {
+            let producer: FutureProducer<_> =
+                config.create_with_context(trouble.clone()).map_err(|error| error.to_string())?;
+            let answer = producer.client().fetch_metadata(None, std::time::Duration::from_secs(3));
+            answer.map(drop).map_err(|error| format!("{error}; last trouble: {}", trouble.latest()))
+        });
+        asking.await.map_err(|error| error.to_string())?
+    }
+
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         super::each(batch, |message| self.deliver(message)).await
     }

@@ -67,6 +67,11 @@ pub trait Sink: Send + Sync + 'static {
     /// delivered. The future may be dropped at any point, and must not block its thread.
     async fn send(&self, batch: &[Message]) -> Vec<Outcome>;
 
+    /// For `doctor`: connects and logs in, but sends nothing. The error is a reason, and must hold no secret.
+    async fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// How this sink likes to be called.
     fn manner(&self) -> Manner {
         Manner::default()

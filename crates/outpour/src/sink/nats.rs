@@ -207,6 +207,10 @@ impl Nats {
 
 #[async_trait]
 impl Sink for Nats {
+    async fn check(&self) -> Result<(), String> {
+        self.connect().await.map(drop)
+    }
+
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         super::each(batch, |message| self.publish(message)).await
     }

@@ -183,6 +183,10 @@ impl Redis {
 
 #[async_trait]
 impl Sink for Redis {
+    async fn check(&self) -> Result<(), String> {
+        self.connect().await.map(drop).map_err(|error| with_causes(&*error))
+    }
+
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         self.append(batch).await.unwrap_or_else(|reason| vec![Outcome::Retry(reason); batch.len()])
     }

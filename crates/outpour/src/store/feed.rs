@@ -18,6 +18,8 @@ use crate::{
     engine::{Mark, Seq, weight},
 };
 
+/// A lane waits for the scan of another whose mark is within so many numbers of its own.
+const NEAR: u64 = 2000;
 const MOST_KEPT: usize = 64;
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
@@ -66,7 +68,7 @@ struct State {
     /// The most weight to keep.
     room: usize,
     /// Each with its mark. The token is cancelled when it is over.
-    running: Vec<(Mark, CancellationToken)>,
+    running: Vec<(Seq, CancellationToken)>,
 }
 
 impl State {
@@ -109,20 +111,22 @@ impl Feed {
 
     /// Returns `None` if the row at the mark is gone or is another.
     pub(super) async fn view(&self, wanted: &Wanted<'_>) -> Result<Option<View>> {
-        let neighbour = {
-            let mut state = self.state();
-            if let Some(view) = state.kept.iter().find_map(|snapshot| part_of(snapshot, wanted)) {
-                return Ok(Some(view));
+        // If a neighbour's scan is of no use, the first of those who waited makes one that may serve the rest.
+        for may_wait in [true, true, false] {
+            let neighbour = {
+                let mut state = self.state();
+                if let Some(view) = state.kept.iter().find_map(|snapshot| part_of(snapshot, wanted)) {
+                    return Ok(Some(view));
+                }
+                state.running.retain(|(_, over)| !over.is_cancelled());
+                let is_near = |mark: &Seq| mark.0.abs_diff(wanted.mark.seq.0) <= NEAR;
+                state.running.iter().find(|(mark, _)| may_wait && is_near(mark)).map(|(_, over)| over.clone())
+            };
+            // Not for long, since its connection may have died.
+            let Some(over) = neighbour else { break };
+            if timeout(KEPT_FOR, over.cancelled()).await.is_err() {
+                break;
             }
-            state.running.retain(|(_, over)| !over.is_cancelled());
-            state.running.iter().find(|(mark, _)| *mark == wanted.mark).map(|(_, over)| over.clone())
-        };
-        // Not for long, since its connection may have died.
-        if let Some(over) = neighbour
-            && timeout(KEPT_FOR, over.cancelled()).await.is_ok()
-            && let Some(view) = self.state().kept.iter().find_map(|snapshot| part_of(snapshot, wanted))
-        {
-            return Ok(Some(view));
         }
         self.scan(wanted).await
     }
@@ -131,7 +135,7 @@ impl Feed {
         let (started, _running) = {
             let mut state = self.state();
             let over = (state.room > 0).then(CancellationToken::new);
-            state.running.extend(over.clone().map(|over| (wanted.mark, over)));
+            state.running.extend(over.clone().map(|over| (wanted.mark.seq, over)));
             (state.next_tick(), over.map(CancellationToken::drop_guard))
         };
         let horizon = if wanted.with_horizon { Some(self.store.horizon().await?) } else { None };

@@ -46,12 +46,6 @@ pub(crate) trait Log {
     /// Looks at a batch of rows after `after`, and deletes those recorded before `cutoff` that no lane needs: a lane
     /// needs its open numbers, its mark and all above. Returns where to go on, if there may be more.
     async fn trim(&self, after: Seq, cutoff: Moment) -> Result<Option<Seq>>;
-
-    /// Where someone can reset the numbers: sets them right, and moves what was recorded since to the head, in order.
-    /// All numbers up to `taken` had been handed out by `then`. Returns how many rows moved, if anything was wrong.
-    async fn repair_numbers(&self, _taken: Seq, _then: Moment) -> Result<Option<u64>> {
-        Ok(None)
-    }
 }
 
 #[async_trait]

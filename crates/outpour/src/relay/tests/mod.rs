@@ -4,6 +4,7 @@ pub(crate) mod flaky;
 mod isolation;
 mod lifecycle;
 mod retries;
+mod sharing;
 mod simulation;
 
 use std::{

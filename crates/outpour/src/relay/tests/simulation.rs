@@ -13,7 +13,11 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::{flaky::Flaky, *};
-use crate::{Retry, admin::Until, store::Log};
+use crate::{
+    OnDead, Retry,
+    admin::{Action, EventFilter, Until},
+    store::Log,
+};
 
 const POISON: &str = "poison";
 const SLOW: &str = "slow";
@@ -67,8 +71,9 @@ impl Simulation {
     }
 
     fn emit(&self, transaction: usize, key: Option<String>) -> (usize, Event) {
-        let (wanted, padding) =
-            self.random(|random| (random.u8(..10) > 0, if random.u8(..50) == 0 { 40_000 } else { 0 }));
+        let (wanted, padding) = self.random(|random| {
+            (random.u8(..10) > 0, if random.u8(..50) == 0 { [40_000, 80_000][random.usize(..2)] } else { 0 })
+        });
         let mut world = self.world();
         world.tick += 1;
         let (number, emitted) = (world.facts.len(), world.tick);
@@ -146,8 +151,12 @@ impl Simulation {
     async fn relay(&self, window: usize) -> Relay {
         let retry = Retry::default().first(ms(20)).max(secs(2)).give_up_after(secs(4));
         let concurrency = if self.stormy { self.random(|random| [1, 3, 64][random.usize(..3)]) } else { 16 };
-        let main =
+        let (shards, holds) = self.random(|random| ([1, 1, 2, 5][random.usize(..4)], random.u8(..4) == 0));
+        let mut main =
             Destination::new("d", self.clone()).types(["want*"]).retry(retry).concurrency(concurrency).timeout(secs(2));
+        if self.stormy {
+            main = main.shards(shards).on_dead(if holds { OnDead::Hold } else { OnDead::Continue });
+        }
         loop {
             let mut builder =
                 Outbox::on(self.store.clone(), &Outbox::options()).relay().destination(main.clone()).retention(ms(300));
@@ -162,8 +171,8 @@ impl Simulation {
     }
 
     async fn storm(&self, relays: &mut Vec<Relay>, window: usize) {
-        for _ in 0..6 {
-            let (pause, fault) = self.random(|random| (ms(random.u64(..2000)), random.u8(..6)));
+        for _ in 0..8 {
+            let (pause, fault) = self.random(|random| (ms(random.u64(..2000)), random.u8(..8)));
             sleep(pause).await;
             match fault {
                 0 | 1 => {
@@ -186,6 +195,16 @@ impl Simulation {
                     self.world().away = false;
                 }
                 4 => self.replay().await,
+                5 => {
+                    self.operator().console().pause("d").await.unwrap();
+                    sleep(pause).await;
+                    self.operator().console().resume("d").await.unwrap();
+                }
+                6 => {
+                    // It fails if no relay can let go, which changes nothing.
+                    let (console, all) = (self.operator().console(), EventFilter::default());
+                    let _ = console.plan(Action::Retry, "d", &all).await.unwrap().run().await;
+                }
                 _ => {
                     let (backup, tick) = (self.store.memory.backup(), self.world().tick);
                     sleep(pause / 4).await;
@@ -200,16 +219,22 @@ impl Simulation {
         }
     }
 
+    /// Reaches the store without fail.
+    fn operator(&self) -> Outbox {
+        Outbox::on(self.store.memory.clone(), &Outbox::options())
+    }
+
     async fn replay(&self) {
-        let outbox = Outbox::on(self.store.memory.clone(), &Outbox::options());
+        let outbox = self.operator();
         outbox.dead_letters().matching(DeadFilter::default()).await.unwrap().replay().await.unwrap();
     }
 
-    /// Returns false if the relay never finishes.
+    /// Replays what dies. Returns false if the relay never finishes.
     async fn drains(&self) -> bool {
-        let watch = Outbox::on(self.store.memory.clone(), &Outbox::options()).watch(&["d"], Until::Idle).await.unwrap();
+        let watch = self.operator().watch(&["d"], Until::Idle).await.unwrap();
         for _ in 0..600 {
             sleep(secs(1)).await;
+            self.replay().await;
             if watch.progress().await.unwrap().done {
                 return true;
             }
@@ -285,9 +310,7 @@ async fn simulate(seed: u64, stormy: bool) -> Vec<String> {
     sleep(secs(2)).await;
 
     simulation.world().healed = true;
-    let mut drained = simulation.drains().await;
-    simulation.replay().await;
-    drained &= simulation.drains().await;
+    let drained = simulation.drains().await;
 
     let World { facts, faults, .. } = &mut *simulation.world();
     faults.extend((!drained).then(|| "the relay never finished".into()));

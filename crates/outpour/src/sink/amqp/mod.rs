@@ -185,13 +185,12 @@ impl Amqp {
         }
     }
 
+    async fn open(&self) -> Result<Connection, String> {
+        Connection::open(self.uri.clone(), self.tls.clone(), &self.exchange).await.map_err(|error| error.to_string())
+    }
+
     async fn publish_all(&self, batch: &[Message]) -> Result<Vec<Outcome>, String> {
-        let open = || async {
-            Connection::open(self.uri.clone(), self.tls.clone(), &self.exchange)
-                .await
-                .map_err(|error| error.to_string())
-        };
-        let mut connection = self.link.get(|connection| connection.inner.status().connected(), open).await?;
+        let mut connection = self.link.get(|connection| connection.inner.status().connected(), || self.open()).await?;
         let publishing = async {
             // The client hangs a returned message on whichever confirmation comes next. With the channel to itself, a batch
             // gets all of its own returns and no others, and can match them by id.
@@ -257,6 +256,10 @@ impl Amqp {
 
 #[async_trait]
 impl Sink for Amqp {
+    async fn check(&self) -> Result<(), String> {
+        self.open().await.map(drop)
+    }
+
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         self.publish_all(batch).await.unwrap_or_else(|reason| vec![Outcome::Retry(reason); batch.len()])
     }

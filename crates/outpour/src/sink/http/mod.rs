@@ -157,6 +157,10 @@ impl Http {
 
 #[async_trait]
 impl Sink for Http {
+    async fn check(&self) -> Result<(), String> {
+        self.connector.connect().await.map(drop).map_err(|error| self.secrets.hide(&crate::error::with_causes(&*error)))
+    }
+
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         match self.format {
             Format::Batches(_) => self.post_batches(batch).await,

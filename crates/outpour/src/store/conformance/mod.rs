@@ -3,6 +3,7 @@
 mod gaps;
 mod lanes;
 mod log;
+mod operating;
 
 use std::time::Duration;
 
@@ -77,6 +78,9 @@ macro_rules! conformance {
             a_claim_finds_what_was_saved parked_rows_come_back_by_key_and_in_order
             dead_letters_are_found_replayed_and_purged the_backlog_is_open_and_unread_and_parked_events
             a_forgotten_lane_leaves_nothing);
+        tests!(operating: a_stuck_key_is_found_retried_and_skipped skipping_takes_only_what_is_picked_from_the_log
+            a_held_key_waits_for_its_dead_letter_which_goes_first a_dead_letter_is_found_after_retention_has_taken_its_event
+            what_was_passed_over_is_never_called_delivered_and_can_be_replayed pausing_and_renaming_work_under_a_running_relay);
     };
     (with overlapping transactions) => {
         conformance!();

@@ -88,9 +88,9 @@ impl Registry for Memory {
     async fn roster(&self) -> Result<Roster> {
         let (state, now) = (self.state(), self.clock.now());
         let lane = |&id: &LaneId| {
-            let Lane { owner, lease_until, token, mark, saved_at, ref report, .. } = state.lanes[&id];
-            let (holder, saved) = ((lease_until > now).then_some(owner), (mark.seq, saved_at));
-            LaneInfo { id, holder, lease_until, token, saved, report: report.clone() }
+            let Lane { owner, lease_until, token, mark, ref report, .. } = state.lanes[&id];
+            let holder = (lease_until > now).then_some(owner);
+            LaneInfo { id, holder, lease_until, token, mark: mark.seq, report: report.clone() }
         };
         let destinations = state.destinations.iter().map(|(name, it)| DestinationInfo {
             name: name.clone(),
@@ -104,7 +104,7 @@ impl Registry for Memory {
         });
         let alive = state.members.iter().filter(|(_, (until, _))| *until > now);
         let members = alive.map(|(&id, (_, offer))| (id, offer.clone())).collect();
-        Ok(Roster { now, source: self.source.clone(), destinations: destinations.collect(), members, numbering: None })
+        Ok(Roster { now, source: self.source.clone(), destinations: destinations.collect(), members })
     }
 
     async fn enter(&self, _: Token) -> Result<Option<Lock>> {

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::statement::{Rows, Statement};
+use super::{
+    checks::Check,
+    statement::{Rows, Statement},
+};
 use crate::{
     Error, Result,
     engine::{LaneId, Token},
@@ -35,6 +38,8 @@ pub(super) trait Dialect: Send + Sync + 'static {
     async fn schemas(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+
+    fn checks(&self) -> &'static [Check];
 
     /// Readies the database for a relay beside the application.
     async fn prepare(&self) -> Result<()> {

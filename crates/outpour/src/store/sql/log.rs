@@ -144,11 +144,4 @@ impl Log for Sql {
         self.db.write(delete, Vec::new(), Synced::Later).await?;
         Ok(Some(through))
     }
-
-    /// Only asked of a database whose roster has a numbering.
-    async fn repair_numbers(&self, taken: Seq, then: Moment) -> Result<Option<u64>> {
-        // Sent whole, since producers wait while it holds its lock.
-        let repair = sql("select outpour.repair_numbers(:taken, :then)").bind(":taken", taken).bind(":then", then);
-        Ok(self.db.write(repair, Vec::new(), Synced::Later).await?.first().optional())
-    }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    engine::{Cursor, DestinationInfo, Filter, LaneId, LaneInfo, Moment, Numbering, Offer, Roster, Token, micros},
+    engine::{Cursor, DestinationInfo, Filter, LaneId, LaneInfo, Moment, Offer, Roster, Token, micros},
     store::{Amendment, LEASE_TERM, Lock, Registry, registry::MEMBER_TERM},
 };
 
@@ -27,7 +27,7 @@ impl Sql {
             holder: self.is_alive(Lockable::Lane(id), lease_until, now).then_some(owner),
             lease_until,
             token: cells.required()?,
-            saved: (cells.required()?, cells.required()?),
+            mark: cells.required()?,
             report: report(cells)?,
         };
         Ok(DestinationInfo {
@@ -47,12 +47,9 @@ impl Sql {
 impl Registry for Sql {
     async fn roster(&self) -> Result<Roster> {
         // The time is from before the rest was read, so leases look shorter rather than longer.
-        let meta = sql("select version, needs, {now}, source, {last_number}, last.seq, first.seq, first.at
-                        from outpour.meta
-                        left join (select seq from outpour.events order by seq desc limit 1) last on true
-                        left join (select seq, {recorded_at} as at from outpour.events order by seq limit 1) first on true");
+        let meta = sql("select version, needs, {now}, source from outpour.meta");
         let lanes = sql(concat!(
-            "select id, owner, lease_until, token, mark, saved_at, ",
+            "select id, owner, lease_until, token, mark, ",
             report_columns!(),
             ", name, formerly, wants, shards, paused, revision, cleared
              from outpour.lanes join outpour.destinations on name = destination order by name, shard"
@@ -70,8 +67,6 @@ impl Registry for Sql {
         let mut meta = meta.first();
         schema::version(&*self.db, &mut meta)?;
         let mut roster = Roster { now: meta.required()?, source: meta.required()?, ..Roster::default() };
-        let (last, head, first) = (meta.optional(), meta.optional(), meta.optional().zip(meta.optional()));
-        roster.numbering = last.zip(head).zip(first).map(|((last, head), first)| Numbering { last, head, first });
         for destination in lanes.map(|cells| self.destination(cells, roster.now))? {
             match roster.destinations.last_mut().filter(|last| last.name == destination.name) {
                 Some(last) => last.lanes.extend(destination.lanes),

@@ -10,7 +10,6 @@
 //! | `{rowid}` | a row's physical address. Joining on it forces an index probe per row, whatever the statistics say |
 //! | `{now}`, `{recorded_at}` | the database's clock and that column of the log, as microseconds since 1970 |
 //! | `{running}`, `{new_xid}` | the snapshot's running transactions, with commas between; a fresh transaction id |
-//! | `{last_number}` | the log's number that was handed out last, or null where nobody can reset that |
 
 use std::ops::Range;
 

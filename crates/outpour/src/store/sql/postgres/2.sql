@@ -49,36 +49,38 @@ alter table outpour.parked set (vacuum_truncate = false, toast.vacuum_truncate =
 alter table outpour.parked_keys set (vacuum_truncate = false);
 alter table outpour.open_ranges set (vacuum_truncate = false);
 
--- After someone has reset the sequence. All numbers up to "taken" had been handed out by "moment".
--- Returns how many rows it moved to the head of the log, or null if nothing was wrong.
-create function outpour.repair_numbers(taken bigint, moment bigint) returns bigint
-language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '200ms' as $$
-declare
-  since timestamptz := timestamptz 'epoch' + moment * interval '1 microsecond';
-  head outpour.events;
-  last bigint;
-  moved bigint;
-begin
-  -- Producers wait for the lock, so that what they record next comes after the rows that move.
-  lock table outpour.events in exclusive mode;
-  select * into head from outpour.events order by seq desc limit 1;
-  select last_value - (not is_called)::int into last from outpour.events_seq;
-  if last < head.seq then
-    since := head.recorded_at;
-  elsif not coalesce((select seq < taken and recorded_at > since from outpour.events order by seq limit 1)
-                     and (select recorded_at <= since from outpour.events where seq = taken), false) then
-    return null;
-  end if;
+-- The number that the log should hand out next, negated, so that a tool which resets every sequence leaves this one
+-- plainly unset. It is a sequence because producers can read and set one without waiting for each other.
+create sequence outpour.events_next minvalue -9223372036854775807 start 1;
+do $$ begin perform setval('outpour.events_next', -(last_value + is_called::int)) from outpour.events_seq; end $$;
 
-  update outpour.events e set seq = greatest(head.seq, last) + stray.nth
-  from (select seq, row_number() over (order by recorded_at, seq) as nth
-        from outpour.events where seq <= last and recorded_at > since) stray
-  where e.seq = stray.seq;
-  get diagnostics moved = row_count;
-  perform setval('outpour.events_seq', greatest(head.seq, last) + moved);
-  return moved;
+-- Gives a number after someone may have reset the sequence. One that was handed out before would never be delivered.
+create function outpour.renumber(expected bigint) returns bigint language plpgsql as $$
+declare
+  taken bigint := greatest(expected - 1, (select max(seq) from outpour.events), (select max(mark) from outpour.lanes));
+begin
+  begin
+    perform pg_advisory_xact_lock('outpour.events_seq'::regclass::oid::int, 0);
+    if (select last_value from outpour.events_seq) <= taken then
+      -- With a margin for numbers that are being taken right now.
+      perform setval('outpour.events_seq', taken + 10000);
+      raise warning 'outpour: the sequence of the log had been reset; it now goes on from %', taken + 10000;
+    end if;
+    -- Rolling this block back lets go of the lock, and doesn't undo setval.
+    raise no_data_found;
+  exception when no_data_found then
+    return nextval('outpour.events_seq');
+  end;
 end $$;
-revoke all on function outpour.repair_numbers from public;
+revoke all on function outpour.renumber from public;
+
+do $$ begin
+  execute replace(replace(pg_get_functiondef('outpour.record'::regproc), 'xid xid8;', 'xid xid8; expected bigint;'),
+    $old$new.seq := nextval('outpour.events_seq');$old$, $new$expected := -pg_sequence_last_value('outpour.events_next');
+  new.seq := nextval('outpour.events_seq');
+  if (expected between 1 and new.seq) is not true then new.seq := outpour.renumber(expected); end if;
+  expected := setval('outpour.events_next', -(new.seq + 1));$new$);
+end $$;
 
 -- Roles that may run a relay still may.
 do $$
@@ -91,9 +93,7 @@ begin
   loop
     execute 'grant select, insert, update, delete on outpour.members, outpour.eras, outpour.purged to ' || relay;
     execute 'grant update (needs) on outpour.meta to ' || relay;
-    execute 'grant select on sequence outpour.events_seq to ' || relay;
-    execute 'grant execute on function outpour.repair_numbers to ' || relay;
-  end loop;
+    end loop;
 end $$;
 
 update outpour.meta set version = 2;

@@ -4,7 +4,7 @@ use crate::{Access, store::sql::Sql};
 
 const EMIT: &str = "grant usage on schema outpour to {role};
 grant execute on all functions in schema outpour to {role};
-revoke execute on function outpour.record, outpour.expire_inbox, outpour.repair_numbers from {role};
+revoke execute on function outpour.record, outpour.expire_inbox, outpour.renumber from {role};
 grant insert (id, time, type, key, tenant, headers, content_type, data, data_bytes), select (id) on outpour.events to {role};
 grant select (version, needs) on outpour.meta to {role};
 ";
@@ -14,8 +14,6 @@ grant select, delete on outpour.events, outpour.inbox, outpour.inbox_latest to {
 grant select, insert, update, delete
   on outpour.destinations, outpour.lanes, outpour.open_ranges, outpour.parked, outpour.parked_keys,
      outpour.members, outpour.eras, outpour.purged to {role};
-grant select on sequence outpour.events_seq to {role};
-grant execute on function outpour.repair_numbers to {role};
 ";
 
 pub(crate) fn grant_script(store: &Sql, role: &str, access: Access) -> String {

@@ -1,6 +1,7 @@
 //! The PostgreSQL dialect. It keeps no session state, so it works through a pooler.
 
 mod address;
+mod checks;
 mod grants;
 mod namespace;
 mod render;
@@ -75,6 +76,10 @@ impl Postgres {
 impl Dialect for Postgres {
     fn save_every(&self) -> Duration {
         Duration::from_millis(100)
+    }
+
+    fn checks(&self) -> &'static [super::checks::Check] {
+        checks::CHECKS
     }
 
     fn migrations(&self) -> &'static [&'static str] {

@@ -8,7 +8,7 @@ use rusqlite::{
 
 use crate::store::sql::statement::{Cells, Rows, Statement, Value};
 
-const MARKS: [(&str, &str); 9] = [
+const MARKS: [(&str, &str); 8] = [
     ("outpour.", "outpour_"),
     ("{given}", "(select 1)"),
     ("{each}", ""),
@@ -17,7 +17,6 @@ const MARKS: [(&str, &str); 9] = [
     ("{recorded_at}", "recorded_at"),
     ("{running}", "''"),
     ("{new_xid}", "0"),
-    ("{last_number}", "null"),
 ];
 
 pub(super) fn execute(connection: &Connection, statement: &Statement) -> Result<Rows> {

@@ -1,5 +1,6 @@
 //! The SQLite dialect: a second, brief writer in the application's own file.
 
+mod checks;
 mod execute;
 
 use std::{
@@ -107,6 +108,10 @@ impl Dialect for Sqlite {
     /// Seldom, because each save can upset an application that reads and then writes in a deferred transaction.
     fn save_every(&self) -> Duration {
         Duration::from_millis(250)
+    }
+
+    fn checks(&self) -> &'static [super::checks::Check] {
+        checks::CHECKS
     }
 
     fn migrations(&self) -> &'static [&'static str] {
