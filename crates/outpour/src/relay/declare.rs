@@ -47,7 +47,7 @@ impl Declaration {
             let is_last_word =
                 self.filters.contains(name) && roster.able(stored).all(|(_, _, other)| filter.covers(other));
             let wanted = if is_last_word { filter.clone() } else { stored.filter.union(&filter) };
-            if wanted != stored.filter {
+            if !(wanted.covers(&stored.filter) && stored.filter.covers(&wanted)) {
                 change_filter(outbox, stored, wanted).await?;
                 agrees = false;
             } else if is_last_word {

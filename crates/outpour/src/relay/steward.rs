@@ -133,14 +133,19 @@ impl Steward {
 
     /// Returns a roster that agrees with the plan, and when it was asked for.
     async fn muster(&mut self) -> (Roster, Instant) {
-        let mut attempts = Attempts::new("work on the outbox");
-        loop {
+        let (mut attempts, mut rounds) = (Attempts::new("work on the outbox"), 0);
+ loop {
             // First, since a lane that ends while the roster is on its way may show in it as still held.
             while let Some(ended) = self.tasks.try_join_next() {
                 self.ended(ended.ok());
             }
             if let Some(Some(mustered)) = attempts.make(self.try_to_muster()).await {
                 return mustered;
+            }
+            // A few rounds bring a roster into line. If something keeps undoing that, the database mustn't suffer.
+            rounds += 1;
+            if rounds > 5 {
+                sleep(REST).await;
             }
         }
     }
