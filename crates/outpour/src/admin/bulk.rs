@@ -25,6 +25,7 @@ pub enum Action {
 
 /// What an action would do.
 #[derive(Debug, Clone, Default, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Effect {
     /// How many events it concerns.

@@ -22,6 +22,7 @@ const NEWEST: DeadPlace = DeadPlace { failed_at: Moment::NEVER, lane: LaneId(0),
 
 /// A dead letter as it is listed, without its payload.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct DeadSummary {
     /// The event's id.
@@ -47,6 +48,7 @@ pub struct DeadSummary {
     /// What went wrong the last time.
     pub reason: String,
     /// When that was.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub failed_at: Timestamp,
     #[serde(skip)]
     place: DeadPlace,
@@ -78,6 +80,7 @@ impl DeadSummary {
 
 /// Dead letters by what went wrong. See [`Selection::reasons`].
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Reasons {
     /// The commonest first.
@@ -88,6 +91,7 @@ pub struct Reasons {
 
 /// The dead letters of one destination whose reasons start alike.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Reason {
     /// Where they were going.
@@ -97,16 +101,19 @@ pub struct Reason {
     /// How many they are.
     pub count: u64,
     /// When the latest failed.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub last_failed_at: Timestamp,
 }
 
 /// A dead letter with the whole of its event.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 #[expect(missing_docs)]
 pub struct DeadDetail {
     #[serde(flatten)]
     pub letter: DeadSummary,
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub event: Event,
 }
 

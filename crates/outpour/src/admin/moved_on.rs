@@ -18,6 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The keys of a replay.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct MovedOn {
     /// How many keys its events have.

@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Every destination that the outbox knows, by name. With several sources, each is the sum of its parts.
 #[derive(Debug, Clone, Default, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Status {
     /// By name.
@@ -34,6 +35,7 @@ pub struct Status {
 
 /// A source that didn't answer.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Unreachable {
     /// Its tenant.
@@ -44,6 +46,7 @@ pub struct Unreachable {
 
 /// One destination, as of its relays' last saves.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct DestinationStatus {
     /// Its name.
@@ -72,6 +75,7 @@ pub struct DestinationStatus {
 
 /// Whether a destination's events are flowing. Of several sources' states, the one that comes last here shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {

@@ -20,6 +20,7 @@ const STEP: Duration = Duration::from_millis(80);
 
 /// One step of [`Console::search`].
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Search {
     /// What this step found, newest first. There may be none, and still more to come.
@@ -32,6 +33,7 @@ pub struct Search {
 
 /// An event without its payload, and what has become of it.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Traced {
     /// The event's id.
@@ -48,6 +50,7 @@ pub struct Traced {
     /// Its number in the log. See [`Console::event`].
     pub seq: i64,
     /// When it was recorded.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub recorded_at: Timestamp,
     /// By name. Once retention has deleted the event, only those that have it parked or dead are known.
     pub destinations: Vec<Standing>,
@@ -55,6 +58,7 @@ pub struct Traced {
 
 /// Where an event stands at one destination, as of the last save.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Standing {
     /// The destination's name.
@@ -66,13 +70,16 @@ pub struct Standing {
     /// What went wrong the last time.
     pub reason: Option<String>,
     /// When that was.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
     pub failed_at: Option<Timestamp>,
     /// When its key is tried next. While the destination is down, that may be sooner or later.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
     pub next_attempt: Option<Timestamp>,
 }
 
 /// What has become of an event at one destination.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stage {
@@ -102,6 +109,7 @@ pub enum Stage {
 
 /// An event that waits for its next attempt.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Retrying {
     /// The event's id.
