@@ -1,16 +1,20 @@
 //! The HTTP server that runs beside the relay. To add a route, see `routes`.
 
 mod access;
+mod admin;
 mod connections;
+mod dashboard;
 mod event_schema;
 mod events;
 mod front;
 mod intake;
 mod listen;
+mod metrics;
 mod probes;
 mod problem;
 mod routes;
 mod state;
+mod status;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -18,7 +22,7 @@ pub use access::{Token, Tokens};
 pub use listen::{Listen, bind};
 use outpour::Outboxes;
 use tokio::{net::TcpListener, time::timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
 use crate::Failure;
 
@@ -27,30 +31,31 @@ const GRACE: Duration = Duration::from_millis(5900);
 
 pub struct Server {
     listener: TcpListener,
-    state: Arc<state::Shared>,
+    tokens: Tokens,
+    metrics: metrics::Metrics,
 }
 
 pub struct Running {
     address: Option<SocketAddr>,
     state: Arc<state::Shared>,
     stopping: CancellationToken,
-    tasks: TaskTracker,
 }
 
 impl Server {
-    pub fn new(listener: TcpListener, outboxes: Outboxes, tokens: Tokens) -> Self {
-        Self { listener, state: Arc::new(state::Shared::new(outboxes, tokens)) }
+    /// Call it once, before the relay starts, since it sets up the process's metrics.
+    pub fn new(listener: TcpListener, tokens: Tokens) -> Result<Self, Failure> {
+        Ok(Self { listener, tokens, metrics: metrics::Metrics::install()? })
     }
 
-    pub fn start(self) -> Running {
+    pub fn start(self, outboxes: Outboxes) -> Running {
         let address = self.listener.local_addr().ok();
         if let Some(address) = address {
             tracing::info!("listening on http://{address}");
         }
-        let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let front = front::Front::new(self.state.clone());
-        tasks.spawn(connections::accept(self.listener, front, stopping.clone(), tasks.clone()));
-        Running { address, state: self.state, stopping, tasks }
+        let state = Arc::new(state::Shared::new(outboxes, self.tokens, self.metrics));
+        let (front, stopping) = (front::Front::new(state.clone()), CancellationToken::new());
+        state.tasks.spawn(connections::accept(self.listener, front, stopping.clone(), state.tasks.clone()));
+        Running { address, state, stopping }
     }
 }
 
@@ -66,9 +71,10 @@ impl Running {
     /// Takes no new request, and answers those that have started.
     pub async fn stop(self) {
         self.stopping.cancel();
-        self.tasks.close();
-        if timeout(GRACE, self.tasks.wait()).await.is_err() {
-            tracing::warn!(connections = self.tasks.len(), "stopped without answering some slow clients");
+        let tasks = &self.state.tasks;
+        tasks.close();
+        if timeout(GRACE, tasks.wait()).await.is_err() {
+            tracing::warn!(connections = tasks.len(), "stopped without answering some slow clients");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use axum::{
     Json, Router,
     http::{Method, StatusCode},
-    middleware::from_fn_with_state,
+    middleware::{from_fn_with_state, map_response},
 };
 use utoipa::openapi::{
     Info, OpenApi,
@@ -15,17 +15,18 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     access::{self, Right},
-    events, probes,
+    admin, dashboard, events, metrics, probes,
     problem::Problem,
     state::Shared,
 };
 
-type Routes = OpenApiRouter<Arc<Shared>>;
+pub type Routes = OpenApiRouter<Arc<Shared>>;
 
 pub fn router(state: &Arc<Shared>) -> Router {
-    let for_anyone = Routes::default().routes(routes!(probes::healthz)).routes(routes!(probes::readyz));
-    let for_publishers = Routes::default().routes(routes!(events::publish));
-    let for_admins = Routes::default().routes(routes!(openapi));
+    let for_anyone = dashboard::routes().routes(routes!(probes::healthz)).routes(routes!(probes::readyz));
+    let for_publishers =
+        Routes::default().routes(routes!(events::publish)).route_layer(map_response(metrics::count_overload));
+    let for_admins = admin::routes(state).routes(routes!(metrics::scrape)).routes(routes!(openapi));
 
     let needing =
         |right, routes: Routes| routes.route_layer(from_fn_with_state((state.clone(), right), access::require));
@@ -56,7 +57,7 @@ async fn openapi() -> Json<Option<&'static OpenApi>> {
 }
 
 async fn no_route() -> Problem {
-    Problem::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them")
+    Problem::not_found("there is no such route; /openapi.json lists them")
 }
 
 async fn wrong_method(method: Method) -> Problem {

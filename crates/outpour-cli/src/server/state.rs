@@ -3,8 +3,9 @@
 use std::sync::{PoisonError, RwLock};
 
 use outpour::{Outboxes, admin::Console};
+use tokio_util::task::TaskTracker;
 
-use super::{Tokens, intake::Intake};
+use super::{Tokens, intake::Intake, metrics::Metrics, status::SharedStatus};
 
 pub struct Shared {
     pub outboxes: Outboxes,
@@ -12,14 +13,18 @@ pub struct Shared {
     pub intake: Intake,
     /// Held while `/readyz` asks the database. Anyone may call that, and it mustn't use up the relay's connections.
     pub probing: tokio::sync::Mutex<()>,
+    pub status: SharedStatus,
+    pub metrics: Metrics,
+    /// Connections and operators' changes, which shutdown waits for.
+    pub tasks: TaskTracker,
 }
 
 impl Shared {
-    pub fn new(outboxes: Outboxes, tokens: Tokens) -> Self {
-        Self { outboxes, tokens: tokens.into(), intake: Intake::default(), probing: Default::default() }
+    pub fn new(outboxes: Outboxes, tokens: Tokens, metrics: Metrics) -> Self {
+        let (intake, probing, status, tasks) = Default::default();
+        Self { outboxes, tokens: tokens.into(), intake, probing, status, metrics, tasks }
     }
 
-    #[expect(dead_code)]
     pub fn console(&self) -> Console {
         Console::new(self.outboxes.all())
     }

@@ -123,7 +123,7 @@ async fn every_error_is_a_problem_and_every_route_is_described() {
     let shell = Shell::new();
     let (api, _relay) = Api::start(&shell, "", "stdout").await;
     api.get("/v2/events").await.refused(404, "/openapi.json");
-    assert_eq!(api.ask("PUT /v1/events", &[], "").await.refused(405, "PUT").headers["allow"], "POST");
+    assert_eq!(api.ask("PUT /v1/events", &[], "").await.refused(405, "PUT").headers["allow"], "POST,GET,HEAD");
     api.ask("POST /v1/events?type=t", &[], EVENT).await.refused(400, "`type`");
     api.ask("POST /v1/events", &[("content-encoding", "gzip")], EVENT).await.refused(415, "Content-Encoding");
 

@@ -105,6 +105,7 @@ async fn large_bodies_beyond_the_room_are_told_to_retry_while_small_ones_pass() 
     }
     let large = format!("{EVENT}{}", " ".repeat(100_000));
     assert_eq!(api.publish(&large).await.refused(429, "send it again").headers["retry-after"], "1");
+    assert!(api.get("/metrics").await.text.contains("outpour_dropped_total{reason=\"overload\"} 1\n"));
     api.publish(EVENT).await.ids();
     assert_eq!(shell.number(COUNT).await, 1);
     drop(unfinished);
