@@ -96,6 +96,8 @@ pub enum Command {
     /// Look after what consumers remember of the events that they have handled
     #[command(subcommand)]
     Inbox(Inbox),
+    /// Run a small shop, a flaky receiver and the dashboard, on a throw-away database
+    Demo(crate::commands::demo::Demo),
 }
 
 #[derive(clap::Args)]
@@ -334,7 +336,7 @@ pub enum Inbox {
     },
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
     text.parse()
         .ok()

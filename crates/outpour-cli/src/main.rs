@@ -28,12 +28,18 @@ fn main() -> ExitCode {
 
 fn start(args: Args) -> Result<(), Failure> {
     let usual = if matches!(args.command, Command::Run(_)) { tracing::Level::INFO } else { tracing::Level::WARN };
-    logs::start(args.common.log.unwrap_or(usual), args.common.log_format);
+    // The demo fails deliveries on purpose, and logging those would bury its address.
+    if args.common.log.is_some() || !matches!(args.command, Command::Demo(_)) {
+        logs::start(args.common.log.unwrap_or(usual), args.common.log_format);
+    }
 
     // One thread: a lane is one task, and handing it between threads costs more than a second core gives.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Failure::failed(format!("can't start: {error}")))?;
-    let result = runtime.block_on(commands::run(Setup::new(args.common)?, args.command));
+    let result = match args.command {
+        Command::Demo(demo) => runtime.block_on(commands::demo::demo(&demo)),
+        command => runtime.block_on(commands::run(Setup::new(args.common)?, command)),
+    };
     // A write to a stalled pipe, or a wait for SQLite's lock, must not keep the process alive.
     runtime.shutdown_background();
     result

@@ -3,6 +3,7 @@
 mod bulk;
 mod dead;
 mod deliver;
+pub mod demo;
 mod destination;
 mod doctor;
 mod find;
@@ -35,5 +36,6 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Resume { name } => destination::resume(&setup, &name).await,
         Command::Rename { old, new } => destination::rename(&setup, &old, &new).await,
         Command::Forget(args) => destination::forget(&setup, &args).await,
+        Command::Demo(_) => unreachable!("it starts without a setup"),
     }
 }

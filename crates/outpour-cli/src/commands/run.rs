@@ -52,8 +52,9 @@ pub async fn run(setup: Setup, args: &Run) -> Result<(), Failure> {
     if args.until_idle {
         goal = Some(Goal { watch: served.watch().await?, wait: args.delivery.wait, bar: &bar });
     }
+    let server = listener.map(|listener| Server::new(listener, served.setup.config.tokens)).transpose()?;
     let relay = served.settings().await?.start().await?;
-    let server = listener.map(|listener| Server::new(listener, relay.outboxes(), served.setup.config.tokens).start());
+    let server = server.map(|server| server.start(relay.outboxes()));
     let mut delivering = Delivering::new(relay, server, signals, goal);
     let end = loop {
         if let Some(end) = delivering.go_on(&served.setup).await {
