@@ -41,6 +41,7 @@ test("with the keyboard alone, an order's event is found, explained and sent aga
   for (let redraws = 0; redraws < 2; redraws++) await page.waitForResponse(/payload=false/);
   await page.keyboard.press("Enter");
   await tabToAndPress(button("Replay", page.getByRole("dialog")));
+  await sees("Replayed 1 dead letter to billing.");
   await sees("The destination has accepted it");
   await tabToAndPress(button("Send again"));
   await tabToAndPress(button("Replay", page.getByRole("dialog", { name: "Replay 1 event to billing?" })));
@@ -60,6 +61,7 @@ test("the overview shows retries, and retries, pauses and resumes", async (t) =>
   await sees("/s delivered");
   receiver.isMended = true;
   await button("Retry now").click();
+  await sees("Trying 1 event at billing now.");
   await sees("Nothing is being retried");
 
   for (const [verb, state] of [
@@ -68,6 +70,7 @@ test("the overview shows retries, and retries, pauses and resumes", async (t) =>
   ]) {
     await button(verb).click();
     await button(verb, page.getByRole("dialog")).click();
+    await sees(`${verb}d billing.`);
     await page.getByRole("article", { name: "billing" }).getByText(state, { exact: true }).waitFor();
     await until({ state });
   }
@@ -88,6 +91,7 @@ test("dead letters are grouped, read, paged, replayed, and purged as far as was 
   await button("Replay", page.getByRole("row", { name: /^HTTP 422/ })).click();
   await sees("Of 52 keys, none has moved on since");
   await button("Replay", page.getByRole("dialog", { name: "Replay 52 dead letters to billing?" })).click();
+  await sees("Replayed 52 dead letters to billing.");
   await until({ dead: 1, delivered: 52 });
 
   await button("Purge all").click();

@@ -71,8 +71,8 @@ async fn a_forgotten_destination_disappears_and_a_renamed_one_is_still_counted()
     shell.script("kill -HUP $(cat pid)").await.ok();
     eventually("it is forgotten", async || shell.run("forget gone --yes").await.code == 0).await;
     shell.run("rename kept renamed").await.ok();
-    let text = scrape_with(&api, &[&kept, r#"outpour_backlog{destination="renamed"} 0"#]).await;
-    assert!(!text.contains("\"gone\""), "{text}");
+    let lines = [&*kept, r#"outpour_backlog{destination="renamed"} 0"#];
+    eventually("it is left out", async || !scrape_with(&api, &lines).await.contains("\"gone\"")).await;
 }
 
 #[tokio::test]
