@@ -28,7 +28,7 @@ async fn answer(request: Request<Incoming>) -> http::Result<Response<String>> {
     let (status, body) = match request.uri.path() {
         _ if header("outpour-replay").is_some() => (204, String::new()),
         "/billing" if one_in(41) => (422, format!(r#"{{"error": "no tax rate for the address of order {order}"}}"#)),
-        "/billing" if order % 67 == 0 => (404, r#"{"error": "this customer has no account yet"}"#.into()),
+        "/billing" if order.is_multiple_of(67) => (404, r#"{"error": "this customer has no account yet"}"#.into()),
         "/warehouse" if one_in(400) && is_younger(300) => (500, format!("the stock of order {order} is locked")),
         "/warehouse" if one_in(19) && is_younger(10) => (503, "all packing stations are busy".into()),
         _ => (204, String::new()),
