@@ -14,14 +14,15 @@ const nameOf = (letter) => letter.id + letter.destination + letter.failed_at;
 
 /** @param {Page} page */
 export function deadLetters({ root, query, signal }) {
-  const { destination, reason, type, key, tenant, from } = query;
-  const filter = { destination, reason, type, key, tenant };
+  const { destination, reason, type, key, tenant, source, from } = query;
+  const filter = { destination, reason, type, key, tenant, source };
   const isFiltered = Object.values(filter).some(Boolean);
   const [heading, groups, list] = [h("header"), h("div", { class: "stack" }), h("section")];
   const form = filterForm("dead-letters", query, [
     ["key", "Key"],
     ["type", "Type", "Any, or like order.*"],
     ["tenant", "Tenant"],
+    ["source", "Source"],
     ["destination", "Destination"],
     ["reason", "Reason contains"],
   ]);
@@ -78,7 +79,7 @@ export function deadLetters({ root, query, signal }) {
             : `The groups count the newest ${number(total)}`,
         ),
       isFiltered && h("a", { href: link("dead-letters") }, "Show all"),
-      total > 0 && changes({ ...filter, all: !isFiltered }, ` ${these}`),
+      total > 0 && changes({ ...filter, all: true }, ` ${these}`),
     );
   }
 

@@ -73,7 +73,10 @@ function whereItStands(event) {
       ["Id", h("code", {}, id)],
       [
         "Key",
-        key !== null && [h("code", {}, key), h("a", { href: link("events", { q: key, tenant }) }, "All its events")],
+        key !== null && [
+          h("code", {}, key),
+          h("a", { href: link("events", { q: key, tenant, source }) }, "All its events"),
+        ],
       ],
       ["Tenant", tenant],
       ["Source", source !== tenant && source],

@@ -15,15 +15,16 @@ export function events({ root, query, signal }) {
     ["q", "Key or event id"],
     ["type", "Type", "Any, or like order.*"],
     ["tenant", "Tenant"],
+    ["source", "Source"],
     ["since", "Since", "Any time, or like 2h"],
   ]);
   root.append(h("section", {}, h("header", {}, h("h1", {}, "Events"), summary), form, results));
 
-  const { q, type, tenant, since } = query;
+  const { q, type, tenant, source, since } = query;
   // A key may be a UUID too.
   const names = UUID.test(q) ? [{ id: q }, { key: q }] : [{ key: q }];
   const search = new LogSearch(
-    names.map((name) => ({ ...name, type, tenant, since })),
+    names.map((name) => ({ ...name, type, tenant, source, since })),
     signal,
     () => {
       const { events, error, isFinished } = search;

@@ -45,6 +45,8 @@ export function onStatus(signal, draw) {
 
 /** @param {Status} status */
 function remember(status) {
+  // The sums jump when a source goes or returns.
+  if (status.unreachable?.length !== live.status?.unreachable?.length) live.history.clear();
   const at = Date.now();
   const recent = (/** @type {string} */ name) => live.history.get(name)?.filter((it) => at - it.at < HISTORY_MS) ?? [];
   live.history = new Map(
@@ -59,8 +61,7 @@ export function followStatus(signal) {
     try {
       /** @type {Status} */
       const status = await get("destinations", {}, signal);
-      // Sums that lack a source would make a spike when it returns.
-      if (!status.unreachable) remember(status);
+      remember(status);
       Object.assign(live, { status, error: null });
     } catch (error) {
       live.error = error;

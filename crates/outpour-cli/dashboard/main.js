@@ -42,6 +42,7 @@ function drawFrame() {
     );
   update(byId("views"), TABS.map(tab));
   update(byId("trouble"), troubles());
+  byId("view").classList.toggle("lacks-a-source", Boolean(live.status?.unreachable));
   byId("view").classList.toggle("stale", Boolean(live.error));
 }
 
@@ -49,7 +50,13 @@ function troubles() {
   const { error, status } = live;
   if (!error) {
     return status?.unreachable?.map((it) =>
-      h("p", { class: "note warn" }, h("b", {}, `The source ${it.source} is left out. `), explain(it.error)),
+      h(
+        "p",
+        { class: "note warn" },
+        h("b", {}, `The source ${it.source} is left out. `),
+        explain(it.error),
+        " To search meanwhile, name another source.",
+      ),
     );
   }
   const who = error instanceof ApiError && { 0: "The relay is away. ", 503: "The database is away. " }[error.status];

@@ -157,7 +157,9 @@ test("on a phone, markup and escapes are shown as text and nothing scrolls sidew
 });
 
 test("it asks for the token until it gets the right one, and keeps that over a reload", async (t) => {
-  const { page, visit, sees } = await stage(t, browser, { settings: 'token = "right"\npublish_token = "publisher"' });
+  const { page, visit, sees } = await stage(t, browser, {
+    settings: 'database = "outpour.db"\ntoken = "right"\npublish_token = "publisher"',
+  });
   await visit();
   await sees("This relay needs its token");
   for (const [token, outcome] of [
@@ -184,6 +186,19 @@ test("it says when the database or the relay is away", async (t) => {
   await page.getByText("is away").waitFor({ state: "detached" });
   await relay.stop();
   await sees("The relay is away");
+});
+
+test("while a source is away it says so, and the others can be searched", async (t) => {
+  const settings = 'sources.acme.database = "acme.db"\nsources.away.database = "missing/away.db"';
+  const { page, publish, until, visit, sees } = await stage(t, browser, { settings, billing: 'tenants = ["*"]' });
+  await until({ state: "running" });
+  await publish({ ...fine(1), tenant: "acme" });
+  await visit("events");
+  await sees("The source away is left out");
+  await page.getByLabel("Source").fill("acme");
+  await page.keyboard.press("Enter");
+  await page.getByRole("link", { name: "order.shipped" }).click();
+  await sees("The destination has accepted it");
 });
 
 test("a page of another origin can neither read nor post", async (t) => {

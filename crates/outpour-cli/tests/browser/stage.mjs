@@ -1,7 +1,7 @@
 // What each browser test gets: a relay on a database of its own, a receiver, and a page that watches for errors.
 
 import assert from "node:assert/strict";
-import { spawn, spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
@@ -56,7 +56,6 @@ async function startReceiver(t) {
 async function startRelay(t, config) {
   const cwd = mkdtempSync(join(tmpdir(), "outpour-browser-"));
   writeFileSync(join(cwd, "outpour.toml"), config);
-  assert.equal(spawnSync(process.env.OUTPOUR, ["migrate"], { cwd, env: {} }).status, 0);
   const child = spawn(process.env.OUTPOUR, ["run", "--listen", "127.0.0.1:0"], { cwd, env: {} });
   const ended = once(child, "exit");
   const stop = () => (child.kill("SIGKILL"), ended);
@@ -68,9 +67,9 @@ async function startRelay(t, config) {
 }
 
 /** The relay has one destination, `billing`. `device` is passed to Playwright. */
-export async function stage(t, browser, { settings = "", device = {} } = {}) {
+export async function stage(t, browser, { settings = 'database = "outpour.db"', billing = "", device = {} } = {}) {
   const receiver = await startReceiver(t);
-  const relay = await startRelay(t, `${settings}\n[destinations.billing]\nurl = "${receiver.url}"\n`);
+  const relay = await startRelay(t, `${settings}\n[destinations.billing]\nurl = "${receiver.url}"\n${billing}`);
   const page = await browser.newPage(device);
   page.setDefaultTimeout(PATIENCE_MS);
   const errors = [];
@@ -83,7 +82,7 @@ export async function stage(t, browser, { settings = "", device = {} } = {}) {
     const body = events.map((event) => (typeof event === "string" ? event : JSON.stringify(event))).join("\n");
     return (await (await fetch(`${relay.url}/v1/events`, { method: "POST", body })).json()).ids;
   }
-  const status = async () => (await (await fetch(`${relay.url}/v1/destinations`)).json()).destinations[0];
+  const status = async () => (await (await fetch(`${relay.url}/v1/destinations`)).json()).destinations?.[0];
   const until = (wanted) =>
     eventually(JSON.stringify(wanted), async () => {
       const now = await status();
