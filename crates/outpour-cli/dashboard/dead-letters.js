@@ -14,8 +14,8 @@ const nameOf = (letter) => letter.id + letter.destination + letter.failed_at;
 
 /** @param {Page} page */
 export function deadLetters({ root, query, signal }) {
-  const { destination, reason, type, key, tenant, source, from } = query;
-  const filter = { destination, reason, type, key, tenant, source };
+  const { destination, reason, group, type, key, tenant, source, from } = query;
+  const filter = { destination, reason, group, type, key, tenant, source };
   const isFiltered = Object.values(filter).some(Boolean);
   const [heading, groups, list] = [h("header"), h("div", { class: "stack" }), h("section")];
   const form = filterForm("dead-letters", query, [
@@ -118,9 +118,7 @@ function changes(query, which = "") {
 
 /** @param {Reason} group @param {Query} filter */
 function groupRow({ destination, reason, count, last_failed_at: latest }, filter) {
-  // A longer text that was searched for stays, or the group would take in more than it counts.
-  const isNarrower = filter.reason && !reason.includes(String(filter.reason));
-  const members = { ...filter, destination, reason: isNarrower ? filter.reason : reason };
+  const members = { ...filter, destination, group: reason };
   return {
     key: `${destination} ${reason}`,
     cells: [

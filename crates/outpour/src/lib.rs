@@ -39,6 +39,7 @@
 //! | `postgres` (default), `sqlite` | an outbox in that database |
 //! | `http` (default), `stdout`, `amqp`, `kafka`, `nats`, `redis` | that sink |
 //! | `sqlx-postgres`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
+//! | `openapi` | `utoipa` schemas for what [`admin`] returns |
 //! | `opentelemetry` | events take `traceparent` from the current span |
 
 #![warn(missing_docs)]

@@ -266,7 +266,7 @@ impl<'a> Selection<'a> {
     pub async fn reasons(&self) -> Result<Reasons> {
         let mut groups = BTreeMap::new();
         let exact = self.sample(SAMPLE, |_, row| {
-            let reason = row.reason.split(": ").next().unwrap_or_default().to_owned();
+            let reason = DeadFilter::group_of(&row.reason).to_owned();
             groups.entry((row.destination, reason)).or_insert((0, row.place.failed_at)).0 += 1;
         });
         let exact = exact.await?;

@@ -45,6 +45,8 @@ pub struct DeadFilter {
     pub tenant: Option<String>,
     /// With this text in the reason.
     pub reason: Option<String>,
+    /// In the group with this [reason](super::Reason::reason).
+    pub group: Option<String>,
     /// That failed at or after this time.
     pub since: Option<Timestamp>,
     /// That failed before this time.
@@ -73,6 +75,10 @@ impl EventFilter {
 }
 
 impl DeadFilter {
+    pub(crate) fn group_of(reason: &str) -> &str {
+        reason.split(": ").next().unwrap_or_default()
+    }
+
     pub(crate) fn period(&self) -> Range<Moment> {
         period(self.since, self.until)
     }

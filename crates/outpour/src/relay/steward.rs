@@ -134,7 +134,7 @@ impl Steward {
     /// Returns a roster that agrees with the plan, and when it was asked for.
     async fn muster(&mut self) -> (Roster, Instant) {
         let (mut attempts, mut rounds) = (Attempts::new("work on the outbox"), 0);
- loop {
+        loop {
             // First, since a lane that ends while the roster is on its way may show in it as still held.
             while let Some(ended) = self.tasks.try_join_next() {
                 self.ended(ended.ok());

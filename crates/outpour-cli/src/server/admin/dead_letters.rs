@@ -26,6 +26,8 @@ pub struct Letters {
     destination: Option<String>,
     /// With this text in the reason.
     reason: Option<String>,
+    /// In this group of `/v1/dead-letters/reasons`.
+    group: Option<String>,
 }
 
 async fn pick(
@@ -38,7 +40,7 @@ async fn pick(
     let (mut filter, events) = (DeadFilter::default(), events.filter());
     (filter.id, filter.event_type, filter.key) = (events.id, events.event_type, events.key);
     (filter.tenant, filter.since, filter.until) = (events.tenant, events.since, events.until);
-    (filter.destination, filter.reason) = (letters.destination, letters.reason);
+    (filter.destination, filter.reason, filter.group) = (letters.destination, letters.reason, letters.group);
     Ok((console, filter))
 }
 

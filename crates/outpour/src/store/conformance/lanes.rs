@@ -129,6 +129,8 @@ pub async fn dead_letters_are_found_replayed_and_purged(outbox: &Outbox) {
         (DeadFilter { id: Some(events[2].id), ..all() }, &[3]),
         (DeadFilter { reason: text("% bad_2"), ..all() }, &[2]),
         (DeadFilter { since: Some(Moment(20).into()), until: Some(Moment(40).into()), ..all() }, &[3, 2]),
+        (DeadFilter { group: text("100% bad_30"), ..all() }, &[3]),
+        (DeadFilter { group: text("100% bad_3"), ..all() }, &[]),
         (DeadFilter { limit: Some(1), ..all() }, &[4]),
     ] {
         let mut letters = outbox.dead_letters().matching(filter.clone()).await.unwrap();

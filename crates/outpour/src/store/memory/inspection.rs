@@ -62,6 +62,7 @@ impl Memory {
             events.picks(&row.head)
                 && filter.destination.as_ref().is_none_or(|name| *name == row.destination)
                 && filter.reason.as_ref().is_none_or(|part| row.reason.contains(part))
+                && filter.group.as_ref().is_none_or(|group| DeadFilter::group_of(&row.reason) == group)
                 && filter.period().contains(&row.place.failed_at)
         };
         rows.filter(picks).collect()

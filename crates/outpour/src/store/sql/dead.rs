@@ -24,7 +24,8 @@ macro_rules! on_dead {
             "select ", $columns, " from outpour.parked
              where state = 'dead' and failed_at >= :since and failed_at < :until
                and (:destination is null or lane + 0 in (select l.id from outpour.lanes l where destination = :destination))
-               and (:reason is null or reason like :reason escape '!') and",
+               and (:reason is null or reason like :reason escape '!')
+               and (:group is null or reason = :group or reason like :in_group escape '!') and",
             picks!(),
             $rest
         ))
@@ -44,6 +45,8 @@ fn filtered(store: &Sql, query: Statement, filter: &DeadFilter, period: Range<Mo
         .bind(":since", period.start)
         .bind(":until", period.end)
         .bind(":destination", filter.destination.clone())
+        .bind(":group", filter.group.clone())
+        .bind(":in_group", filter.group.as_deref().map(|group| format!("{}: %", literal(group))))
         .bind(":reason", filter.reason.as_deref().map(|part| format!("%{}%", literal(part))))
 }
 

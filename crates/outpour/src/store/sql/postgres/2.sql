@@ -16,6 +16,7 @@ update outpour.destinations set
 
 alter table outpour.parked add holds bigint not null default 0; -- 1 for a dead letter that its key waits for
 create index parked_by_seq on outpour.parked (seq);
+create index parked_dead_by_id on outpour.parked (id) where state = 'dead';
 create index parked_dead_by_lane on outpour.parked (lane, holds, key_hash) where state = 'dead';
 
 -- The relays that are running, and commands that need a lane for a moment.

@@ -21,6 +21,7 @@ update outpour_destinations set
 -- 1 for a dead letter that its key waits for.
 alter table outpour_parked add holds integer not null default 0;
 create index outpour_parked_by_seq on outpour_parked (seq);
+create index outpour_parked_dead_by_id on outpour_parked (id) where state = 'dead';
 create index outpour_parked_dead_by_lane on outpour_parked (lane, holds, key_hash) where state = 'dead';
 
 -- The relays that are running, and commands that need a lane for a moment. One is alive while it has its file locked.
