@@ -27,7 +27,7 @@ const YEARS_1_TO_9998: Range<Timestamp> =
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
-    /// The same on every attempt and replay. A UUIDv7 unless you set it.
+    /// The same on every attempt and replay. A UUIDv7 unless you set it. With an idempotency key the outbox chooses it.
     pub id: Uuid,
     /// When it happened. Stores keep microseconds.
     pub time: Timestamp,
@@ -43,6 +43,10 @@ pub struct Event {
     pub content_type: Option<String>,
     /// The payload, delivered byte for byte.
     pub data: Option<Bytes>,
+    /// See [`Event::deliver_at`]. Destinations aren't told it.
+    pub deliver_at: Option<Timestamp>,
+    /// See [`Event::idempotency_key`]. Destinations aren't told it.
+    pub idempotency_key: Option<String>,
 }
 
 impl Event {
@@ -60,6 +64,8 @@ impl Event {
             headers: BTreeMap::new(),
             content_type: None,
             data: None,
+            deliver_at: None,
+            idempotency_key: None,
         }
     }
 
@@ -79,6 +85,21 @@ impl Event {
     #[must_use]
     pub fn time(self, time: Timestamp) -> Self {
         Self { time: to_microseconds(time), ..self }
+    }
+
+    /// Holds the event back until this time, by the database's clock. It then counts as emitted, and until then it can be
+    /// [cancelled](crate::Outbox::cancel). A time in the past holds nothing back.
+    #[must_use]
+    pub fn deliver_at(self, time: Timestamp) -> Self {
+        Self { deliver_at: Some(to_microseconds(time)), ..self }
+    }
+
+    /// Makes recording safe to repeat: within the retention period, another event with this key and tenant records nothing.
+    ///
+    /// The outbox then chooses the id, so use the one that recording returns. For a repeat that is the first event's.
+    #[must_use]
+    pub fn idempotency_key(self, key: impl ToString) -> Self {
+        Self { idempotency_key: Some(key.to_string()), ..self }
     }
 
     /// Adds a header.
@@ -124,9 +145,9 @@ impl Event {
         self.content_type.as_deref().map_or(Ok(()), |text| label("content_type", text))?;
         self.key.as_deref().map_or(Ok(()), |text| text_within("key", text, MAX_KEY_BYTES))?;
         self.tenant.as_deref().map_or(Ok(()), |text| text_within("tenant", text, MAX_NAME_BYTES))?;
-        if !YEARS_1_TO_9998.contains(&self.time) {
-            return Err(broken("time", "must be in the years 1 to 9998"));
-        }
+        self.idempotency_key.as_deref().map_or(Ok(()), |text| label("idempotency_key", text))?;
+        in_range("time", self.time)?;
+        self.deliver_at.map_or(Ok(()), |time| in_range("deliver_at", time))?;
         self.validate_headers()?;
         self.validate_data()
     }
@@ -169,6 +190,16 @@ impl Event {
         })
     }
 
+    /// Whether it goes to the log whatever the time, and whatever was recorded before.
+    pub(crate) fn is_unconditional(&self) -> bool {
+        self.deliver_at.is_none() && self.idempotency_key.is_none()
+    }
+
+    /// The id, unless that is for the outbox to choose.
+    pub(crate) fn own_id(&self) -> Option<Uuid> {
+        self.idempotency_key.is_none().then_some(self.id)
+    }
+
     /// The bytes of the parts that can be large.
     pub(crate) fn size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -200,6 +231,10 @@ pub(crate) fn within(field: &str, bytes: usize, limit: usize) -> Result<()> {
         return Err(broken(field, format!("is {bytes} bytes; the limit is {limit}")));
     }
     Ok(())
+}
+
+fn in_range(field: &str, time: Timestamp) -> Result<()> {
+    if YEARS_1_TO_9998.contains(&time) { Ok(()) } else { Err(broken(field, "must be in the years 1 to 9998")) }
 }
 
 fn text_within(field: &str, text: &str, limit: usize) -> Result<()> {

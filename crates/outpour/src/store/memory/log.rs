@@ -11,7 +11,11 @@ use async_trait::async_trait;
 use rangemap::RangeSet;
 use uuid::Uuid;
 
-use super::{Memory, State, up_to_weight};
+use super::{
+    Memory, State,
+    schedule::{Keys, Timetable, scoped_key},
+    up_to_weight,
+};
 use crate::{
     Error, Event, Result,
     engine::{Mark, Moment, Seq},
@@ -31,6 +35,8 @@ pub(super) struct Entry {
 #[derive(Clone, Default)]
 pub(super) struct Rows {
     pub rows: BTreeMap<Seq, Entry>,
+    pub timetable: Timetable,
+    pub keys: Keys,
     running: BTreeSet<Xid>,
     last_seq: Seq,
     last_xid: Xid,
@@ -42,9 +48,29 @@ impl Rows {
         self.last_xid
     }
 
-    fn next_seq(&mut self) -> Seq {
+    pub fn next_seq(&mut self) -> Seq {
         self.last_seq = self.last_seq.next();
         self.last_seq
+    }
+
+    /// Puts a committed event where it belongs, and returns its id: for a repeat, the first event's.
+    fn admit(&mut self, mut event: Event, now: Moment, place: Option<Place>) -> Uuid {
+        let (id, due) = (event.id, event.deliver_at.map(Moment::from).filter(|due| *due > now));
+        if let Some(key) = scoped_key(&event) {
+            if let Some(first) = self.keys.first_ids.get(&key) {
+                return *first;
+            }
+            self.keys.add(key, id, due.unwrap_or(now));
+        }
+        (event.deliver_at, event.idempotency_key) = (None, None);
+        let entry = Entry { event: event.into(), recorded_at: now, place };
+        if let Some(due) = due {
+            self.timetable.add(due, entry);
+        } else {
+            let seq = self.next_seq();
+            self.rows.insert(seq, entry);
+        }
+        id
     }
 
     pub fn id_at(&self, seq: Seq) -> Option<Uuid> {
@@ -66,6 +92,8 @@ struct Transaction {
     store: Memory,
     xid: Xid,
     rows: Vec<(Seq, Entry)>,
+    /// The first event that has a time or an idempotency key, and all after it. Their fate is settled at the commit.
+    undecided: Vec<(Event, Moment)>,
 }
 
 #[async_trait]
@@ -73,17 +101,26 @@ impl Append for Transaction {
     async fn add(&mut self, events: Vec<Event>) -> Result<()> {
         let (log, recorded_at) = (&mut self.store.state().log, self.store.clock.now());
         let entry = |event: Event| Entry { event: event.into(), recorded_at, place: None };
-        self.rows.extend(events.into_iter().map(|event| (log.next_seq(), entry(event))));
+        for event in events {
+            if self.undecided.is_empty() && event.is_unconditional() {
+                self.rows.push((log.next_seq(), entry(event)));
+            } else {
+                self.undecided.push((event, recorded_at));
+            }
+        }
         Ok(())
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
-        let rows = mem::take(&mut self.rows);
+        let (rows, undecided) = (mem::take(&mut self.rows), mem::take(&mut self.undecided));
         let log = &mut self.store.state().log;
         if !log.running.remove(&self.xid) {
             return Err(Error::database("the transaction was lost"));
         }
         log.rows.extend(rows);
+        for (event, recorded_at) in undecided {
+            log.admit(event, recorded_at, None);
+        }
         Ok(())
     }
 }
@@ -100,20 +137,17 @@ impl Log for Memory {
         Ok(self.clock.now())
     }
 
-    async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
-        let (log, recorded_at) = (&mut self.state().log, self.clock.now());
-        for Queued { event, place } in events {
-            let (seq, place) = (log.next_seq(), place.filter(|_| !self.like_a_database).cloned());
-            log.rows.insert(seq, Entry { event: Arc::new((*event).clone()), recorded_at, place });
-        }
-        Ok(())
+    async fn record(&self, events: &[Queued<'_>]) -> Result<Vec<Uuid>> {
+        let (log, now) = (&mut self.state().log, self.clock.now());
+        let place = |queued: &Queued<'_>| queued.place.filter(|_| !self.like_a_database).cloned();
+        Ok(events.iter().map(|queued| log.admit(queued.event.clone(), now, place(queued))).collect())
     }
 
     async fn append(&self) -> Result<Box<dyn Append>> {
         let log = &mut self.state().log;
         let xid = log.next_xid();
         log.running.insert(xid);
-        Ok(Box::new(Transaction { store: self.clone(), xid, rows: Vec::new() }))
+        Ok(Box::new(Transaction { store: self.clone(), xid, rows: Vec::new(), undecided: Vec::new() }))
     }
 
     async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
@@ -131,6 +165,7 @@ impl Log for Memory {
             mark_id: log.id_at(mark),
             running: log.running.iter().copied().collect(),
             revision,
+            next_due: log.timetable.next_due(),
         })
     }
 

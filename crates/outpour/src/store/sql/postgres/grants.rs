@@ -4,13 +4,15 @@ use crate::{Access, store::sql::Sql};
 
 const EMIT: &str = "grant usage on schema outpour to {role};
 grant execute on all functions in schema outpour to {role};
-revoke execute on function outpour.record, outpour.expire_inbox, outpour.repair_numbers from {role};
-grant insert (id, time, type, key, tenant, headers, content_type, data, data_bytes), select (id) on outpour.events to {role};
+revoke execute on function outpour.record, outpour.claim_key, outpour.expire_inbox, outpour.repair_numbers from {role};
+grant insert (id, time, type, key, tenant, headers, content_type, data, data_bytes, deliver_at, idempotency_key),
+  select (id) on outpour.events to {role};
 grant select (version, needs) on outpour.meta to {role};
 ";
 
 const RELAY: &str = "grant select, update (needs, forgotten_dead, inbox_retention) on outpour.meta to {role};
-grant select, delete on outpour.events, outpour.inbox, outpour.inbox_latest to {role};
+grant select, delete on outpour.events, outpour.inbox, outpour.inbox_latest, outpour.idempotency_keys to {role};
+grant select, update (due), delete on outpour.scheduled to {role};
 grant select, insert, update, delete
   on outpour.destinations, outpour.lanes, outpour.open_ranges, outpour.parked, outpour.parked_keys,
      outpour.members, outpour.eras, outpour.purged to {role};

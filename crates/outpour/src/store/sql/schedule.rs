@@ -1,0 +1,146 @@
+//! Statements on scheduled events and idempotency keys. The insert trigger is what puts them in their tables.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use super::{Sql, dialect::Synced, inspection::picks, statement::sql};
+use crate::{
+    Result,
+    admin::EventFilter,
+    engine::Moment,
+    store::{Head, Schedule, schedule::BATCH},
+};
+
+/// A batch ends with the payload that reaches this. Payloads never leave the database, but copying them takes time.
+const BATCH_BYTES: usize = 8 << 20;
+
+/// The statements that each database words in its own way.
+pub(super) struct ScheduleSql {
+    /// Returns a row unless another transaction has the turn to fire, and keeps the turn until this one ends.
+    pub take_turn: &'static str,
+    /// Locks and returns a batch, without rows that another transaction has locked.
+    pub due_batch: &'static str,
+    /// Returns a row if it has cancelled `:id`. A role that may only emit must be able to run it.
+    pub cancel: &'static str,
+    /// Makes the transaction give up at once on an idempotency key that another one holds.
+    pub be_impatient: Option<&'static str>,
+    /// The id of the first event with each given `@tenant` and `@idempotency_key`.
+    pub first_ids: &'static str,
+}
+
+macro_rules! due_batch {
+    ($locking:literal) => {
+        concat!(
+            "select due, number, coalesce(octet_length(data), octet_length(data_bytes), 0) from outpour.scheduled
+             where due <= (select {now}) order by due, number limit :batch ",
+            $locking
+        )
+    };
+}
+
+#[cfg(feature = "postgres")]
+pub(super) const POSTGRES: ScheduleSql = ScheduleSql {
+    take_turn: "select 1 from outpour.meta for update skip locked",
+    due_batch: due_batch!("for update skip locked"),
+    cancel: "select 1 where outpour.cancel(:id)",
+    be_impatient: Some("set local lock_timeout = '20ms'; set local idle_in_transaction_session_timeout = '5s'"),
+    first_ids: "select outpour.id_for_key(@tenant, @idempotency_key) from {given}",
+};
+
+/// A transaction that writes is the only one.
+#[cfg(feature = "sqlite")]
+pub(super) const SQLITE: ScheduleSql = ScheduleSql {
+    take_turn: "select 1",
+    due_batch: due_batch!(""),
+    cancel: "delete from outpour.scheduled where id = :id returning 1",
+    be_impatient: None,
+    first_ids: "select id from outpour.idempotency_keys
+                where tenant = coalesce(@tenant, '') and idempotency_key = @idempotency_key",
+};
+
+/// Each `limit 1` keeps its subquery a probe for one given row, and so keeps their order.
+const MOVE: [&str; 2] = [
+    "insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
+     select fired.* from {each} (select id, time, type, key, tenant, headers, content_type, data, data_bytes
+                                 from outpour.scheduled where due = @due and number = @number limit 1) fired",
+    "delete from outpour.scheduled where {rowid} in (
+       select place from {each} (select {rowid} as place from outpour.scheduled
+                                 where due = @due and number = @number limit 1) fired)",
+];
+
+#[async_trait]
+impl Schedule for Sql {
+    async fn until_due(&self) -> Result<Option<Duration>> {
+        let mut first =
+            self.db.query(sql("select due, {now} from outpour.scheduled order by due limit 1")).await?.first();
+        Ok(first.optional().zip(first.optional()).map(|(due, now): (Moment, Moment)| due.since(now)))
+    }
+
+    async fn fire(&self) -> Result<usize> {
+        let (own, mut transaction) = (self.db.schedule_sql(), self.db.begin().await?);
+        transaction.be_brief().await?;
+        let mut batch: Vec<(Moment, i64, usize)> = Vec::new();
+        // One at a time, or a later batch could reach the log first.
+        if !transaction.run(sql(own.take_turn)).await?.rows.is_empty() {
+            let due = transaction.run(sql(own.due_batch).bind(":batch", BATCH)).await?;
+            batch = due.map(|cells| Ok((cells.required()?, cells.required()?, cells.required()?)))?;
+        }
+        let mut bytes = 0;
+        batch.retain(|(.., size)| {
+            bytes += size;
+            bytes - size < BATCH_BYTES
+        });
+        for step in MOVE.into_iter().filter(|_| !batch.is_empty()) {
+            transaction.run(sql(step).given("@due", &batch, |row| row.0).given("@number", &batch, |row| row.1)).await?;
+        }
+        transaction.commit().await.map(|()| batch.len())
+    }
+
+    async fn cancel(&self, id: Uuid) -> Result<bool> {
+        let cancel = sql(self.db.schedule_sql().cancel).bind(":id", id);
+        Ok(!self.db.write(cancel, Vec::new(), Synced::Now).await?.rows.is_empty())
+    }
+
+    async fn count_scheduled(&self, limit: usize) -> Result<u64> {
+        let count = sql("select count(*) from (select 1 from outpour.scheduled order by due limit :limit) found");
+        self.db.query(count.bind(":limit", limit)).await?.first().required()
+    }
+
+    async fn scheduled(&self, filter: &EventFilter, limit: usize) -> Result<Vec<(Moment, Head)>> {
+        macro_rules! find {
+            ($first:literal) => {
+                sql(concat!(
+                    "select due, number, recorded_at, id, type, key, tenant from outpour.scheduled where ",
+                    $first,
+                    picks!(),
+                    "and (:since is null or recorded_at >= :since) and (:until is null or recorded_at < :until)
+                     order by due, number limit :limit"
+                ))
+            };
+        }
+        // SQLite uses the index only for a condition that stands alone.
+        let query = if filter.id.is_some() { find!("id = :id and") } else { find!("") };
+        let rows = self.db.query(self.picking_in_time(query, filter).bind(":limit", limit)).await?;
+        rows.map(|cells| Ok((cells.required()?, self.head_from(cells)?)))
+    }
+
+    async fn expire_keys(&self, cutoff: Moment) -> Result<bool> {
+        // Looking first keeps an idle relay from taking SQLite's write lock.
+        let oldest = sql(
+            "select (select min(kept_from) from outpour.idempotency_keys), (select min(due) from outpour.scheduled)",
+        );
+        let mut oldest = self.db.query(oldest).await?.first();
+        let (key, due) = (oldest.optional::<Moment>(), oldest.optional::<Moment>());
+        // A key is never kept from before its event is due.
+        let cutoff = cutoff.min(due.unwrap_or(Moment::NEVER));
+        if key.is_none_or(|kept_from| kept_from >= cutoff) {
+            return Ok(false);
+        }
+        let delete = sql("delete from outpour.idempotency_keys where {rowid} in (
+                            select {rowid} from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch)");
+        self.db.write(delete.bind(":cutoff", cutoff).bind(":batch", BATCH), Vec::new(), Synced::Later).await?;
+        Ok(true)
+    }
+}
