@@ -6,7 +6,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use outpour::{Event, Outbox, Start, admin::Until};
+use outpour::{Event, Outbox, Start, Timestamp, admin::Until};
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -41,9 +41,13 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
         }
         outbox.register(destination).await?;
     }
-    let recorded = record(&outbox, input, count).await?;
+    let (recorded, scheduled) = record(&outbox, input, count).await?;
     let mut summary = format!("recorded {} in {}", counted(recorded, "event"), database);
     let mut report = json!({"database": database.to_string(), "recorded": recorded});
+    if scheduled > 0 {
+        summary += &format!(", {} of them scheduled for later", indicatif::HumanCount(scheduled));
+        report["scheduled"] = scheduled.into();
+    }
 
     let mut result = Ok(());
     if let Some(destination) = destination {
@@ -51,7 +55,7 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
         let bar = if args.delivery.to.as_deref() == Some("stdout") && stdout().is_terminal() {
             ProgressBar::hidden()
         } else {
-            bar("delivering", EVENTS, recorded)
+            bar("delivering", EVENTS, recorded - scheduled)
         };
         let delivered = async {
             let goal =
@@ -73,19 +77,22 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
     result
 }
 
-/// Reads on another thread, so that parsing and the database work side by side.
-async fn record(outbox: &Outbox, input: Input, count: u64) -> Result<u64, Failure> {
+/// Reads on another thread, so that parsing and the database work side by side. Returns how many events there were,
+/// and how many of them are for later.
+async fn record(outbox: &Outbox, input: Input, count: u64) -> Result<(u64, u64), Failure> {
     let (batches, mut received) = mpsc::channel(1);
     let reading = tokio::task::spawn_blocking(move || {
         let mut events = input.events(|file| file)?.peekable();
         while events.peek().is_some() && batches.blocking_send(next_batch(&mut events)?).is_ok() {}
         Ok(())
     });
-    let (bar, mut recorded) = (bar("recording", EVENTS, count), 0);
+    let (bar, mut recorded, mut scheduled) = (bar("recording", EVENTS, count), 0, 0);
     let adding = async {
         let mut recording = outbox.begin().await?;
         while let Some(batch) = received.recv().await {
             recorded += batch.len() as u64;
+            let now = Some(Timestamp::now());
+            scheduled += batch.iter().filter(|event| event.deliver_at > now).count() as u64;
             recording.add(batch).await?;
             bar.set_position(recorded);
         }
@@ -93,7 +100,7 @@ async fn record(outbox: &Outbox, input: Input, count: u64) -> Result<u64, Failur
         reading.await.unwrap_or_else(|panic| Err(Failure::failed(panic))).map(|()| recording)
     };
     adding.await.map_err(nothing_recorded)?.commit().await.map_err(|error| Failure::from(error).at("can't commit"))?;
-    Ok(recorded)
+    Ok((recorded, scheduled))
 }
 
 fn next_batch(events: &mut impl Iterator<Item = Result<Event, Failure>>) -> Result<Vec<Event>, Failure> {

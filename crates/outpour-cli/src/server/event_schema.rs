@@ -41,6 +41,11 @@ pub struct NewEvent {
     /// By default now.
     #[schema(format = DateTime)]
     time: Option<String>,
+    /// It isn't delivered before this time.
+    #[schema(format = DateTime)]
+    deliver_at: Option<String>,
+    /// A repeat within the retention period records nothing, and is answered with the first event's id. Not with `id`.
+    idempotency_key: Option<Name>,
 }
 
 /// Text, or a number that stands for its digits.

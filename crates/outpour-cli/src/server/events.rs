@@ -45,6 +45,7 @@ pub struct NoParameters {}
 #[utoipa::path(
     post, path = "/v1/events", tag = "events",
     params(
+        ("Idempotency-Key" = Option<String>, Header, description = "The `idempotency_key` of a request's only event"),
         ("traceparent" = Option<String>, Header, description = "Given to the events that have none"),
         ("tracestate" = Option<String>, Header, description = "Goes with `traceparent`"),
     ),
@@ -67,9 +68,10 @@ pub async fn publish(
     if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body without a Content-Encoding"));
     }
+    let key = idempotency_key(&head.headers)?;
     let (body, share) = state.intake.read(body).await?;
     // A task of its own keeps the share while the writer has the events, even if the client hangs up.
-    let ids = tokio::spawn(record(state, body, Trace::of(&head.headers), share)).await??;
+    let ids = tokio::spawn(record(state, body, Trace::of(&head.headers), key, share)).await??;
     Ok((StatusCode::ACCEPTED, Json(Recorded { ids })))
 }
 
@@ -77,11 +79,12 @@ async fn record(
     state: Arc<Shared>,
     body: Vec<u8>,
     trace: Option<Trace>,
+    key: Option<String>,
     mut share: Share,
 ) -> Result<Vec<Uuid>, Problem> {
     let (outboxes, is_small) = (state.outboxes.clone(), body.len() <= PARSED_IN_PLACE);
     let queue = move || {
-        let events = parse(body, trace.as_ref(), &mut share)?;
+        let events = parse(body, trace.as_ref(), key.as_deref(), &mut share)?;
         Ok::<_, Problem>((outbox_for(&outboxes, &events)?.record_all(events), share))
     };
     let (recorded, _share) = if is_small {
@@ -93,6 +96,16 @@ async fn record(
     Ok(recorded.await?)
 }
 
+/// Some clients put it in quotes, as a structured field, and some don't.
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {
+    let mut values = headers.get_all("idempotency-key").iter().map(|value| str::from_utf8(value.as_bytes()));
+    match (values.next(), values.next()) {
+        (None, _) => Ok(None),
+        (Some(Ok(key)), None) => Ok(Some(serde_json::from_str(key).unwrap_or_else(|_| key.into()))),
+        _ => Err(Problem::invalid("Idempotency-Key must be given once, in UTF-8. Nothing was recorded")),
+    }
+}
+
 /// With sources, the first event's tenant says which. That outbox refuses the events of another.
 fn outbox_for(outboxes: &Outboxes, events: &[Event]) -> Result<Outbox, Problem> {
     let tenant = events.first().and_then(|event| event.tenant.as_deref());
@@ -102,17 +115,22 @@ fn outbox_for(outboxes: &Outboxes, events: &[Event]) -> Result<Outbox, Problem> 
     })
 }
 
-fn parse(body: Vec<u8>, trace: Option<&Trace>, share: &mut Share) -> Result<Vec<Event>, Problem> {
+fn parse(body: Vec<u8>, trace: Option<&Trace>, key: Option<&str>, share: &mut Share) -> Result<Vec<Event>, Problem> {
     if body.trim_ascii().is_empty() {
         return Err(Problem::invalid(r#"the body is empty; send an event, such as {"type": "ticket.created"}"#));
     }
     let mut records = input::Records::in_memory(body).map_err(|failure| Problem::invalid(failure.message))?;
     let mut events = Vec::new();
-    while let Some(event) = records.next(|record| Ok(Event::from_json(record)?)).transpose() {
+    while let Some(event) = records.next(|record| Ok(Event::from_json_with_key(record, key)?)).transpose() {
         let mut event = event.map_err(|failure| {
             let failure = failure.at(format_args!("event {}, line {}", events.len() + 1, records.line));
             Problem::invalid(input::nothing_recorded(failure).message).of_event(events.len())
         })?;
+        if key.is_some() && !events.is_empty() {
+            return Err(Problem::invalid(
+                "Idempotency-Key is for a single event; give each of several its own \"idempotency_key\". Nothing was recorded",
+            ));
+        }
         if events.len() == MAX_EVENTS {
             return Err(Problem::too_large(format_args!("a request may have at most {MAX_EVENTS} events; split it")));
         }

@@ -27,7 +27,7 @@ pub(super) type Published = Result<Vec<Receipt>, PublishError>;
 pub(super) enum Reply {
     /// With the fallback, if that is on.
     Receipts(oneshot::Sender<Published>),
-    Recorded(oneshot::Sender<Result<()>>),
+    Recorded(oneshot::Sender<Result<Vec<Uuid>>>),
 }
 
 /// What [`Outbox::publish`] did with an event.
@@ -35,7 +35,7 @@ pub(super) enum Reply {
 #[must_use = "the event may not have been recorded; see `is_recorded`"]
 #[non_exhaustive]
 pub struct Receipt {
-    /// The event's id.
+    /// The event's id; for a repeated idempotency key, the first event's.
     pub id: Uuid,
     /// Why the event couldn't be recorded, if it couldn't. It was then sent once, and won't be tried again.
     pub record_error: Option<Error>,
@@ -125,6 +125,7 @@ impl Outbox {
     /// all the same, and one attempt beats none. So the event is sent once to each destination that this process has
     /// [registered](Outbox::register) and that wants it, out of its key's order and with no retry. The [`Receipt`] says so.
     /// If it was the commit itself that timed out, that may still land, and then the event arrives twice, with the same id.
+    /// An event with a `deliver_at` or an idempotency key is never sent that way: the error gives it back.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -154,18 +155,17 @@ impl Outbox {
     ///
     /// The call checks and queues the events, so make it on a blocking thread if they are large. The future only waits.
     pub fn record_all(&self, mut events: Vec<Event>) -> impl Future<Output = Result<Vec<Uuid>>> + Send + use<> {
-        let ids = events.iter().map(|event| event.id).collect();
         let (reply, recorded) = oneshot::channel();
         let admitted = events.iter_mut().zip(1..).try_for_each(|(event, nth): (_, usize)| {
             self.admit(event).map_err(|error| Error::invalid(format!("event {nth}: {error}")))
         });
         let queued = admitted.and_then(|()| match events.is_empty() {
-            true => Ok(_ = reply.send(Ok(()))),
+            true => Ok(_ = reply.send(Ok(Vec::new()))),
             false => self.queue(events, Reply::Recorded(reply)).map_err(Error::from),
         });
         async {
             queued?;
-            recorded.await.map_err(|_| Error::closed())?.map(|()| ids)
+            recorded.await.map_err(|_| Error::closed())?
         }
     }
 
@@ -246,7 +246,11 @@ impl Fallback {
     }
 
     /// Answers a job whose recording is over.
-    pub(super) fn conclude(self: &Arc<Self>, Awaited { events, reply, under_way, .. }: Awaited, recorded: Result<()>) {
+    pub(super) fn conclude(
+        self: &Arc<Self>,
+        Awaited { events, reply, under_way, .. }: Awaited,
+        recorded: Result<Vec<Uuid>>,
+    ) {
         let reply = match reply {
             Reply::Receipts(reply) => reply,
             Reply::Recorded(reply) => return drop(reply.send(recorded)),
@@ -259,8 +263,11 @@ impl Fallback {
             }
         };
         match recorded {
-            Ok(()) => answer(Ok(events.iter().map(|event| self.recorded(event)).collect())),
-            Err(cause) if self.enabled && cause.kind() != ErrorKind::Invalid => {
+            Ok(ids) => answer(Ok(events.iter().zip(ids).map(|(event, id)| self.recorded(event, id)).collect())),
+            // Only the store can tell whether an event is due, or a repeat. Its companions stay with it, to keep their order.
+            Err(cause)
+                if self.enabled && cause.kind() != ErrorKind::Invalid && events.iter().all(Event::is_unconditional) =>
+            {
                 let this = self.clone();
                 tokio::spawn(async move { answer(this.send_directly(events, cause).await) });
             }
@@ -268,10 +275,10 @@ impl Fallback {
         }
     }
 
-    fn recorded(&self, event: &Event) -> Receipt {
+    fn recorded(&self, event: &Event, id: Uuid) -> Receipt {
         let destinations =
             self.wanting(event).into_iter().map(|(destination, _)| (destination.name.clone(), Fate::Recorded));
-        Receipt { id: event.id, record_error: None, destinations: destinations.collect() }
+        Receipt { id, record_error: None, destinations: destinations.collect() }
     }
 
     async fn send_directly(&self, events: Vec<Event>, cause: Error) -> Published {

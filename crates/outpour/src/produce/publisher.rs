@@ -111,11 +111,13 @@ impl Outbox {
 
 impl Publisher {
     /// Queues an event and returns its id, or gives it back if it breaks a limit or the queue is full or closed.
+    ///
+    /// An event with an idempotency key gets its id only when it is written, so for that one this returns the nil UUID.
     pub fn publish(&self, mut event: Event) -> Result<Uuid, PublishError> {
         if let Err(error) = self.0.admit(&mut event) {
             return Err(PublishError::new(error, vec![event]));
         }
-        let (writer, id) = (&self.0.writer, event.id);
+        let (writer, id) = (&self.0.writer, event.own_id().unwrap_or_default());
         let counters = &writer.shared.counters;
         let dropped = |why: Error, event: Event| {
             counters.dropped(&event, &why);

@@ -14,6 +14,7 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, sleep, timeout_at},
 };
+use uuid::Uuid;
 
 use super::{
     publish::{Fallback, Reply, UnderWay},
@@ -29,6 +30,7 @@ use crate::{
 const GROUP_EVENTS: usize = 5000;
 const GROUP_BYTES: usize = 4 << 20;
 const LOOKS_BEFORE_PARKING: usize = 250;
+const BETWEEN_REPEATS: Duration = Duration::from_millis(10);
 
 /// From `publish`, `deferred` or `record_all`. Once sent to the worker it is seen through, whatever becomes of the caller.
 pub(super) struct Awaited {
@@ -64,6 +66,8 @@ pub(super) struct Shared {
     pub fallback: Arc<Fallback>,
     pub room: Room,
     pub counters: Counters,
+    /// Jobs that wait for another transaction's idempotency key take turns, so that together they use one connection.
+    repeating: tokio::sync::Mutex<()>,
 }
 
 impl Writer {
@@ -76,7 +80,8 @@ impl Writer {
         let ((awaited, awaited_queue), (background, background_queue)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let room = Room::new(options.capacity, options.capacity_bytes);
-        let shared = Arc::new(Shared { store, committed, fallback, room, counters: Counters::default() });
+        let (counters, repeating) = Default::default();
+        let shared = Arc::new(Shared { store, committed, fallback, room, counters, repeating });
         let unstarted = Mutex::new(Some((awaited_queue, background_queue)));
         let writer = Self {
             awaited,
@@ -121,14 +126,14 @@ async fn next_group<T>(
 
 impl Shared {
     /// A panic ends only this attempt. The worker goes on, and still has the events.
-    async fn commit(&self, events: &[Queued<'_>]) -> Result<()> {
+    async fn commit(&self, events: &[Queued<'_>]) -> Result<Vec<Uuid>> {
         let attempt = AssertUnwindSafe(async { self.store.record(events).await }).catch_unwind().await;
-        attempt.unwrap_or_else(|_| {
+        let ids = attempt.unwrap_or_else(|_| {
             tracing::error!("the outbox's writer crashed, and starts again");
             Err(Error::database("the writer crashed"))
         })?;
         self.committed.send_replace(());
-        Ok(())
+        Ok(ids)
     }
 
     async fn serve_awaited(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Awaited>) {
@@ -139,23 +144,45 @@ impl Shared {
             if group.is_empty() {
                 return;
             }
-            let together = self.commit_awaited(&group).await;
+            let mut together = self.commit_awaited(&group).await.map(Vec::into_iter);
             let is_shared = group.len() > 1;
             for job in group {
-                let result = match &together {
-                    // The database has refused someone's event, which mustn't sink the others.
-                    Err(error) if is_shared && error.kind() == ErrorKind::Invalid => {
+                let result = match &mut together {
+                    Ok(ids) => Ok(ids.take(job.events.len()).collect()),
+                    // Someone's event is refused, or has to wait, which mustn't sink the others.
+                    Err(error) if is_shared && (error.kind() == ErrorKind::Invalid || error.is_contention) => {
                         self.commit_awaited(std::slice::from_ref(&job)).await
                     }
-                    result => result.clone(),
+                    Err(error) => Err(error.clone()),
                 };
-                self.fallback.conclude(job, result);
+                match result {
+                    Err(error) if error.is_contention => drop(tokio::spawn(self.clone().wait_aside(job))),
+                    result => self.fallback.conclude(job, result),
+                }
             }
         }
     }
 
-    async fn commit_awaited(&self, jobs: &[Awaited]) -> Result<()> {
-        let Some(first) = jobs.first() else { return Ok(()) };
+    /// Tries a job until the transaction that has its idempotency key ends, while the worker goes on with others.
+    async fn wait_aside(self: Arc<Self>, job: Awaited) {
+        let trying = async {
+            loop {
+                let _turn = self.repeating.lock().await;
+                sleep(BETWEEN_REPEATS).await;
+                match self.commit(&Vec::from_iter(job.events.iter().map(|event| Queued { event, place: None }))).await {
+                    Err(error) if error.is_contention => {}
+                    result => return result,
+                }
+            }
+        };
+        let timed_out =
+            "recording timed out waiting for an open transaction, such as one with the same idempotency key; try again";
+        let result = timeout_at(job.deadline, trying).await.unwrap_or_else(|_| Err(Error::database(timed_out)));
+        self.fallback.conclude(job, result);
+    }
+
+    async fn commit_awaited(&self, jobs: &[Awaited]) -> Result<Vec<Uuid>> {
+        let Some(first) = jobs.first() else { return Ok(Vec::new()) };
         let mut place = None;
         if !self.store.is_durable() {
             place = timeout_at(first.deadline, self.room.take(&first.events)).await.map_err(|_| Error::full())?;
@@ -203,7 +230,7 @@ impl Shared {
                 }
             };
             match (persist("record the publisher's events", attempt).await, part) {
-                (Ok(()), _) => self.counters.recorded(part.len()),
+                (Ok(_), _) => self.counters.recorded(part.len()),
                 (Err(error), [refused]) => self.counters.refused(refused.event, &error),
                 (Err(_), _) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
             }

@@ -14,14 +14,17 @@ use crate::{
     event::{MAX_HEADER_BYTES, broken, within},
 };
 
-const FIELDS: &str = "type, key, tenant, data, data_base64, headers, content_type, id and time";
+const FIELDS: &str =
+    "type, key, tenant, data, data_base64, headers, content_type, id, time, deliver_at and idempotency_key";
+const A_TIME: &str = "a time with its offset, like 2024-05-01T12:00:00Z, in the years 1 to 9998";
 /// Past these an event is wrong anyway, and parsing all of it would take many times its size in memory.
 const MOST_MEMBERS: usize = 1000;
 const MOST_HEADER_TEXT: usize = 16 * MAX_HEADER_BYTES;
 
 #[derive(Serialize)]
 struct Written<'a> {
-    id: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Uuid>,
     r#type: &'a str,
     key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,6 +34,10 @@ struct Written<'a> {
     headers: &'a BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deliver_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
     #[serde(flatten)]
     data: Option<Data<'a>>,
 }
@@ -69,13 +76,15 @@ impl<'a> Data<'a> {
 impl Serialize for Event {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let written = Written {
-            id: self.id,
+            id: self.own_id(),
             r#type: &self.event_type,
             key: self.key.as_deref(),
             tenant: self.tenant.as_deref(),
             time: self.time,
             headers: &self.headers,
             content_type: self.content_type.as_deref(),
+            deliver_at: self.deliver_at,
+            idempotency_key: self.idempotency_key.as_deref(),
             data: self.data.as_deref().map(|data| Data::of(data, self.is_json()).on_one_line()),
         };
         written.serialize(serializer)
@@ -133,12 +142,17 @@ impl Event {
     ///
     /// JSON data is kept exactly as it is written.
     pub fn from_json(json: &str) -> Result<Self> {
+        Self::from_json_with_key(json, None)
+    }
+
+    /// [`Event::from_json`], for an event whose idempotency key may have come beside it, as in a request's header.
+    pub fn from_json_with_key(json: &str, idempotency_key: Option<&str>) -> Result<Self> {
         let Members::<MOST_MEMBERS>(members) =
             serde_json::from_str(json).map_err(|_| Error::invalid("an event must be a JSON object"))?;
         if !members.iter().any(|(field, _)| field == "type") {
             return Err(broken("type", "is missing"));
         }
-        let (mut event, mut data) = (Self::new(""), None);
+        let (mut event, mut id, mut data) = (Self::new(""), None, None);
         for (nth, (field, value)) in members.iter().enumerate() {
             let stem = field.trim_end_matches("_base64");
             if members[..nth].iter().any(|(earlier, _)| earlier.trim_end_matches("_base64") == stem) {
@@ -153,15 +167,10 @@ impl Event {
                     within(field, value.get().len(), MAX_HEADER_BYTES)?
                 }
                 "headers" => event.headers = parsed(field, value, "an object with text values")?.unwrap_or_default(),
-                "id" => event.id = parsed(field, value, "a UUID")?.unwrap_or(event.id),
-                "time" => {
-                    event.time = parsed(
-                        field,
-                        value,
-                        "a time with its offset, like 2024-05-01T12:00:00Z, in the years 1 to 9998",
-                    )?
-                    .unwrap_or(event.time)
-                }
+                "id" => id = parsed(field, value, "a UUID")?,
+                "time" => event.time = parsed(field, value, A_TIME)?.unwrap_or(event.time),
+                "deliver_at" => event.deliver_at = parsed(field, value, A_TIME)?,
+                "idempotency_key" => event.idempotency_key = name(field, value)?,
                 "data" => data = Some(*value),
                 "data_base64" => {
                     let bytes = parsed::<String>(field, value, "base64 text")?.map(|text| BASE64_STANDARD.decode(text));
@@ -175,6 +184,15 @@ impl Event {
                 }
             }
         }
+        if let Some(beside) = idempotency_key
+            && event.idempotency_key.get_or_insert_with(|| beside.into()) != beside
+        {
+            return Err(broken("idempotency_key", "differs from the one that came with the request; give only one"));
+        }
+        if id.is_some() && event.idempotency_key.is_some() {
+            return Err(broken("id", "can't be given with \"idempotency_key\", which decides it; leave one out"));
+        }
+        event.id = id.unwrap_or(event.id);
         match data {
             Some(json) if event.is_json() => event.data = Some(Bytes::copy_from_slice(json.get().as_bytes())),
             Some(text) => {

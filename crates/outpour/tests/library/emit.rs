@@ -46,7 +46,20 @@ where
             .to_string()
             .contains("\"type\"")
     );
-    assert_eq!(outbox.emit_all(transaction, rest).await.unwrap(), ids[1..]);
+    assert_eq!(outbox.emit_all(&mut *transaction, rest).await.unwrap(), ids[1..]);
+
+    let later = outbox.emit_all(&mut *transaction, for_later()).await.unwrap();
+    assert_eq!(outbox.emit(&mut *transaction, numbered(9).idempotency_key("b")).await.unwrap(), later[2]);
+    assert_eq!(later[3], later[0]);
+    for (id, is_scheduled) in later.into_iter().zip([true, true, true, false]) {
+        assert_eq!(outbox.cancel_in(&mut *transaction, id).await.unwrap(), is_scheduled);
+    }
+}
+
+/// The last repeats the first.
+fn for_later() -> [Event; 4] {
+    [numbered(9).idempotency_key("a"), numbered(9), numbered(9).idempotency_key("b"), numbered(9).idempotency_key("a")]
+        .map(|event| event.deliver_at("2999-01-01T00:00:00Z".parse().unwrap()))
 }
 
 macro_rules! with_transaction {
@@ -136,6 +149,10 @@ async fn rusqlite() {
         let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate).unwrap();
         outbox.emit_blocking(&transaction, events.remove(0)).unwrap();
         outbox.emit_all_blocking(&transaction, events).unwrap();
+        let later = outbox.emit_all_blocking(&transaction, for_later()).unwrap();
+        assert!(
+            later.into_iter().map(|id| outbox.cancel_blocking(&transaction, id).unwrap()).eq([true, true, true, false])
+        );
         if commits { transaction.commit() } else { transaction.rollback() }.unwrap();
     })
     .await;

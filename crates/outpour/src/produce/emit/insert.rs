@@ -1,4 +1,4 @@
-//! The one statement behind `emit`, for any number of events: their fields go as a JSON array, and their payloads end to end.
+//! The statement behind `emit`, for any number of events: their fields go as a JSON array, and their payloads end to end.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -22,25 +22,61 @@ sqlite: "
     from json_each(?1)",
 };
 
+/// For events with a time or an idempotency key. It returns each one's id as text.
+const INSERT_RETURNING: Sql = Sql {
+postgres: "
+    with event as (
+      select * from json_to_recordset($1::text::json) event(id uuid, time timestamptz, type text, key text, tenant text,
+        headers text, content_type text, start int, text int, bytes int, deliver_at timestamptz, idempotency_key text)
+    ), recorded as (
+      insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes, deliver_at, idempotency_key)
+      select id, time, type, key, tenant, headers, content_type,
+             convert_from(substr($2, start, text), 'UTF8'), substr($2, start, bytes), deliver_at, idempotency_key
+      from event
+    )
+    select coalesce(id, outpour.id_for_key(tenant, idempotency_key))::text as id from event",
+sqlite: "
+    insert into outpour_events (id, time, type, key, tenant, headers, content_type, data, data_bytes, deliver_at, idempotency_key)
+    select value ->> 'id', value ->> 'time', value ->> 'type', value ->> 'key', value ->> 'tenant', value ->> 'headers',
+           value ->> 'content_type',
+           cast(substr(?2, value ->> 'start', value ->> 'text') as text), substr(?2, value ->> 'start', value ->> 'bytes'),
+           value ->> 'deliver_at', value ->> 'idempotency_key'
+    from json_each(?1)
+    returning coalesce((select k.id from outpour_idempotency_keys k
+                        where k.tenant = coalesce(outpour_events.tenant, '') and k.idempotency_key = outpour_events.idempotency_key),
+                       id) as id",
+};
+
+pub(super) enum Insert {
+    /// With the events' ids.
+    Plain(Bound, Vec<Uuid>),
+    /// With the number of events. Its rows go to [`ids`].
+    Returning(Bound, usize),
+}
+
 /// Both databases refuse a larger parameter.
 const MAX_BYTES: usize = 512 << 20;
 
 #[derive(Serialize)]
 struct Fields<'a> {
-    id: Uuid,
+    id: Option<Uuid>,
     time: Timestamp,
     r#type: &'a str,
     key: Option<&'a str>,
     tenant: Option<&'a str>,
     headers: Option<String>,
     content_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deliver_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
     /// Where the payload is, counting from 1, and its length under the name of its column's kind.
     start: usize,
     text: Option<usize>,
     bytes: Option<usize>,
 }
 
-pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Bound> {
+pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Insert> {
     let size: usize = events.iter().map(Event::size).sum();
     if size > MAX_BYTES {
         return Err(Error::invalid("one call may emit at most 512 MiB; split it"));
@@ -52,18 +88,31 @@ pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Bound> {
         let (start, text) = (payloads.len() + 1, event.data_as_text().map(str::len));
         payloads.extend_from_slice(event.data.as_deref().unwrap_or_default());
         Fields {
-            id: event.id,
+            id: event.own_id(),
             time: event.time,
             r#type: &event.event_type,
             key: event.key.as_deref(),
             tenant: event.tenant.as_deref(),
             headers: event.headers_json(),
             content_type: event.content_type.as_deref(),
+            deliver_at: event.deliver_at,
+            idempotency_key: event.idempotency_key.as_deref(),
             start,
             text,
             bytes: event.data.as_ref().filter(|_| text.is_none()).map(|data| data.len()),
         }
     });
     let fields: Vec<_> = fields.collect();
-    target.bind(&INSERT, &fields, payloads)
+    Ok(if events.iter().all(Event::is_unconditional) {
+        Insert::Plain(target.bind(&INSERT, &fields, payloads)?, events.iter().map(|event| event.id).collect())
+    } else {
+        Insert::Returning(target.bind(&INSERT_RETURNING, &fields, payloads)?, events.len())
+    })
+}
+
+pub(super) fn ids(rows: &[String], count: usize) -> Result<Vec<Uuid>> {
+    let ids = rows.iter().map(|id| id.parse().ok()).collect::<Option<Vec<_>>>().filter(|ids| ids.len() == count);
+    ids.ok_or_else(|| {
+        Error::database("the outbox didn't return an id for each event; were its tables changed by hand?")
+    })
 }

@@ -2,11 +2,13 @@
 
 mod adapters;
 mod bound;
+mod cancel;
 mod insert;
 
 #[cfg(feature = "rusqlite")]
 pub(crate) use adapters::run_on_rusqlite;
 pub(crate) use bound::{Backend, Bound, Sql, Target};
+use insert::Insert;
 use uuid::Uuid;
 
 use crate::{Error, Event, Outbox, Result};
@@ -36,6 +38,9 @@ use crate::{Error, Event, Outbox, Result};
 pub trait Transaction: Send {
     #[doc(hidden)]
     fn run(self, bound: Bound) -> impl Future<Output = Result<u64>> + Send;
+
+    #[doc(hidden)]
+    fn fetch(self, bound: Bound) -> impl Future<Output = Result<Vec<String>>> + Send;
 }
 
 impl Outbox {
@@ -54,8 +59,7 @@ impl Outbox {
     /// }
     /// ```
     pub async fn emit(&self, transaction: impl Transaction, event: Event) -> Result<Uuid> {
-        let id = event.id;
-        self.emit_all(transaction, [event]).await.map(|_| id)
+        self.emit_all(transaction, [event]).await.map(|ids| ids[0])
     }
 
     /// [`Outbox::emit`] for many events, in order and in one round trip. If one breaks a limit, none is recorded.
@@ -66,8 +70,10 @@ impl Outbox {
     ) -> impl Future<Output = Result<Vec<Uuid>>> + Send {
         let prepared = self.prepare(events);
         async {
-            let (insert, ids) = prepared?;
-            transaction.run(insert).await?;
+            let ids = match prepared? {
+                Insert::Plain(insert, ids) => transaction.run(insert).await.map(|_| ids)?,
+                Insert::Returning(insert, count) => insert::ids(&transaction.fetch(insert).await?, count)?,
+            };
             self.expect_a_commit();
             Ok(ids)
         }
@@ -86,8 +92,7 @@ impl Outbox {
     /// ```
     #[cfg(feature = "rusqlite")]
     pub fn emit_blocking(&self, transaction: &rusqlite::Connection, event: Event) -> Result<Uuid> {
-        let id = event.id;
-        self.emit_all_blocking(transaction, [event]).map(|_| id)
+        self.emit_all_blocking(transaction, [event]).map(|ids| ids[0])
     }
 
     /// [`Outbox::emit_all`] for `rusqlite`.
@@ -97,16 +102,18 @@ impl Outbox {
         transaction: &rusqlite::Connection,
         events: impl IntoIterator<Item = Event>,
     ) -> Result<Vec<Uuid>> {
-        let (insert, ids) = self.prepare(events)?;
-        run_on_rusqlite(transaction, insert)?;
+        let ids = match self.prepare(events)? {
+            Insert::Plain(insert, ids) => run_on_rusqlite(transaction, insert).map(|_| ids)?,
+            Insert::Returning(insert, count) => insert::ids(&adapters::fetch_on_rusqlite(transaction, insert)?, count)?,
+        };
         self.expect_a_commit();
         Ok(ids)
     }
 
-    fn prepare(&self, events: impl IntoIterator<Item = Event>) -> Result<(Bound, Vec<Uuid>)> {
+    fn prepare(&self, events: impl IntoIterator<Item = Event>) -> Result<Insert> {
         let mut events: Vec<_> = events.into_iter().collect();
         events.iter_mut().try_for_each(|event| self.admit(event))?;
-        Ok((insert::insert(self.target()?, &events)?, events.iter().map(|event| event.id).collect()))
+        insert::insert(self.target()?, &events)
     }
 
     pub(crate) fn target(&self) -> Result<&Target> {
