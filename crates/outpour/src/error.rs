@@ -13,6 +13,8 @@ use std::{
 pub struct Error {
     kind: ErrorKind,
     message: Cow<'static, str>,
+    /// It gave up waiting for another transaction, and has changed nothing.
+    pub(crate) is_contention: bool,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -44,15 +46,20 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string().into(), source: None }
+        Self { kind, message: message.to_string().into(), is_contention: false, source: None }
     }
 
     pub(crate) fn full() -> Self {
-        Self { kind: ErrorKind::Full, message: "the outbox's queue is full".into(), source: None }
+        Self { kind: ErrorKind::Full, message: "the outbox's queue is full".into(), is_contention: false, source: None }
     }
 
     pub(crate) fn closed() -> Self {
-        Self { kind: ErrorKind::Closed, message: "the outbox's writer has been shut down".into(), source: None }
+        Self {
+            kind: ErrorKind::Closed,
+            message: "the outbox's writer has been shut down".into(),
+            is_contention: false,
+            source: None,
+        }
     }
 
     #[cfg(any(feature = "postgres", feature = "sqlite"))]

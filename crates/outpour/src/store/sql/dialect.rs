@@ -21,6 +21,8 @@ pub(super) trait Dialect: Send + Sync + 'static {
     /// A query that returns a row if `outpour.meta` exists.
     fn installed_query(&self) -> &'static str;
 
+    fn schedule_sql(&self) -> &'static super::schedule::ScheduleSql;
+
     /// Puts the name of the outbox's own schema into a script that is written for `outpour`.
     fn in_schema(&self, sql: &str) -> String {
         sql.into()

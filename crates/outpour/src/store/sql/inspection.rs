@@ -42,7 +42,7 @@ impl Sql {
             .bind(":possible", !is_another_tenants)
     }
 
-    fn picking_in_time(&self, query: Statement, filter: &EventFilter) -> Statement {
+    pub(super) fn picking_in_time(&self, query: Statement, filter: &EventFilter) -> Statement {
         self.picking(query, filter)
             .bind(":since", filter.since.map(Moment::from))
             .bind(":until", filter.until.map(Moment::from))

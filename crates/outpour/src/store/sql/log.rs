@@ -4,6 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use uuid::Uuid;
 
 use super::{
     Sql, append,
@@ -52,6 +53,8 @@ pub(super) fn event(store: &Sql, cells: &mut Cells, withheld: &mut Option<usize>
         headers: cells.json().ok().flatten().unwrap_or_default(),
         content_type: cells.optional(),
         data: cells.optional::<Bytes>().or(cells.optional()),
+        deliver_at: None,
+        idempotency_key: None,
     };
     // Headers alone can't weigh as much as a payload that is withheld.
     *withheld = cells.optional().filter(|&weight| event.data.is_none() && weight > largest_payload(0));
@@ -72,7 +75,7 @@ impl Log for Sql {
         self.db.query(sql("select {now}")).await?.first().required()
     }
 
-    async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
+    async fn record(&self, events: &[Queued<'_>]) -> Result<Vec<Uuid>> {
         append::record(&*self.db, events).await
     }
 
@@ -82,7 +85,8 @@ impl Log for Sql {
 
     async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
         let snapshot = sql("select (select id from outpour.events where seq = :mark), {running},
-                                   (select cast(sum(revision) as bigint) from outpour.destinations)");
+                                   (select cast(sum(revision) as bigint) from outpour.destinations),
+                                   (select due from outpour.scheduled order by due limit 1)");
         let rows = sql(concat!(
             "select seq, ",
             event_columns!(),
@@ -99,7 +103,8 @@ impl Log for Sql {
         if !events.is_sorted_by_key(|(seq, _)| *seq) {
             return Err(Error::database("the log came back out of order"));
         }
-        Ok(Scan { events, cut, withheld, mark_id, running, revision: snapshot.optional().unwrap_or(0) })
+        let (revision, next_due) = (snapshot.optional().unwrap_or(0), snapshot.optional());
+        Ok(Scan { events, cut, withheld, mark_id, running, revision, next_due })
     }
 
     async fn horizon(&self) -> Result<Xid> {

@@ -12,6 +12,7 @@ mod parked;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod registry;
+mod schedule;
 mod schema;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;

@@ -78,7 +78,11 @@ impl Dialect for Postgres {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql")]
+        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql"), include_str!("3.sql")]
+    }
+
+    fn schedule_sql(&self) -> &'static super::schedule::ScheduleSql {
+        &super::schedule::POSTGRES
     }
 
     /// Not `to_regclass`, whose cache may not know yet what another process has just created.

@@ -77,7 +77,9 @@ pub(crate) fn explain(error: &tokio_postgres::Error) -> Error {
         ref code if matches!(code.code().get(..2), Some("22" | "23")) => (ErrorKind::Invalid, ""),
         _ => (ErrorKind::Database, ""),
     };
-    Error::new(kind, format!("{}{hint}", refusal.message()))
+    let mut error = Error::new(kind, format!("{}{hint}", refusal.message()));
+    error.is_contention = *refusal.code() == SqlState::LOCK_NOT_AVAILABLE;
+    error
 }
 
 /// A connection in use. Unless it is handed back, as when a call is cancelled, it is closed, and its transaction with it.

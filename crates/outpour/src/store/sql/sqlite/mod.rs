@@ -110,7 +110,11 @@ impl Dialect for Sqlite {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql")]
+        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql"), include_str!("3.sql")]
+    }
+
+    fn schedule_sql(&self) -> &'static super::schedule::ScheduleSql {
+        &super::schedule::SQLITE
     }
 
     fn installed_query(&self) -> &'static str {
