@@ -72,6 +72,11 @@ pub enum Command {
     Retry(Pending),
     /// Make dead letters of pending events, so that their keys go on
     Skip(Pending),
+    /// Drop a scheduled event, so that it is never sent
+    Cancel {
+        /// The event's id
+        id: Uuid,
+    },
     /// Stop sending to a destination; its events wait
     Pause {
         /// The destination, as `outpour status` names it

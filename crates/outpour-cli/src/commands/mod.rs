@@ -1,6 +1,7 @@
 //! One file for each command or family of them, and `deliver` and `signals` for what `publish` and `run` share.
 
 mod bulk;
+mod cancel;
 mod dead;
 mod deliver;
 mod destination;
@@ -29,6 +30,7 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Replay(args) => bulk::replay(&setup, &args).await,
         Command::Retry(args) => bulk::pending(&setup, Action::Retry, &args).await,
         Command::Skip(args) => bulk::pending(&setup, Action::Skip, &args).await,
+        Command::Cancel { id } => cancel::cancel(&setup, id).await,
         Command::Pause { name } => destination::pause(&setup, &name).await,
         Command::Resume { name } => destination::resume(&setup, &name).await,
         Command::Rename { old, new } => destination::rename(&setup, &old, &new).await,

@@ -14,14 +14,14 @@ async fn eight_processes_can_start_on_an_empty_database_at_once(shell: Shell) {
         .await
         .ok();
     assert_eq!(shell.number("select count(*) from outpour.events").await, 56);
-    shell.run("migrate").await.exits(0, "up to date (version 2)");
+    shell.run("migrate").await.exits(0, "up to date (version 3)");
 }
 
 async fn the_printed_sql_installs_what_migrate_would(shell: Shell) {
     shell.write("outpour.toml", "migrate = false");
     shell.sql("create table tickets (id integer)").await.unwrap();
     shell.run(&format!("publish {TICKETS}")).await.exits(1, "don't exist yet; run `outpour migrate`");
-    assert_eq!(shell.run("migrate --print --from 2").await.ok().stdout, "");
+    assert_eq!(shell.run("migrate --print --from 3").await.ok().stdout, "");
 
     let as_owner = shell.postgres.as_ref().map(|postgres| format!("set role {};", postgres.name)).unwrap_or_default();
     shell.sql(&(as_owner + &shell.run("migrate --print").await.ok().stdout)).await.unwrap();

@@ -8,6 +8,7 @@ mod filter;
 mod moved_on;
 mod pending;
 mod replay;
+mod scheduled;
 mod status;
 mod tail;
 mod trace;
@@ -21,6 +22,7 @@ pub use self::{
     dead::{DeadDetail, DeadLetters, DeadSummary, Reason, Reasons, Selection},
     filter::{DeadFilter, EventFilter},
     moved_on::MovedOn,
+    scheduled::{ScheduledCount, ScheduledEvent},
     status::{DestinationStatus, State, Status, Unreachable},
     tail::Tail,
     trace::{Retrying, Search, Stage, Standing, Traced},

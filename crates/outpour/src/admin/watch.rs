@@ -10,7 +10,7 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Until {
-    /// Nothing is pending.
+    /// Nothing is pending, and no scheduled event is due.
     Idle,
     /// Nothing is pending of what the log holds now.
     CaughtUp,
@@ -66,7 +66,7 @@ impl Watch {
         let mut progress = Progress { done: true, ..Progress::default() };
         for Part { outbox, through, at_start } in &self.0 {
             let current = || outbox.destination(&at_start.name);
-            let (before, mut idle) = (current().await?, true);
+            let (before, mut idle) = (current().await?, *through != Seq::END || !outbox.has_due_events().await?);
             for lane in &before.lanes {
                 idle = idle && outbox.store.is_idle(lane.id, *through).await?;
             }

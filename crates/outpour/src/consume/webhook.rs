@@ -157,6 +157,8 @@ fn read_binary(id: &str, headers: &HeaderMap, body: Bytes) -> Result<Received> {
             .filter(|&content_type| content_type != crate::event::JSON)
             .map(String::from),
         data: Some(body).filter(|body| !body.is_empty()),
+        deliver_at: None,
+        idempotency_key: None,
     };
     let replay = plain(headers, REPLAY).and_then(|count| count.parse().ok()).unwrap_or(0);
     Ok(Received {

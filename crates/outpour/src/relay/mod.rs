@@ -16,6 +16,7 @@ mod register;
 mod reshard;
 mod resume;
 mod retention;
+mod schedule;
 mod shutdown;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod source;

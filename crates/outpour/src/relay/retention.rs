@@ -1,4 +1,4 @@
-//! Deletes old events that every lane has passed.
+//! Deletes old events that every lane has passed, and old idempotency keys.
 
 use std::{sync::Arc, time::Duration};
 
@@ -43,6 +43,11 @@ async fn trim_for_ever(store: &dyn Store, retention: Duration) {
             next = persist("delete old events", || store.trim(after, cutoff)).await;
             // Half the time at most, so that an application waiting for SQLite's write lock gets it.
             sleep(started.elapsed().min(every)).await;
+        }
+        let mut started = Instant::now();
+        while persist("delete old idempotency keys", || store.expire_keys(cutoff)).await {
+            sleep(started.elapsed().min(every)).await;
+            started = Instant::now();
         }
         sleep(every).await;
     }

@@ -54,7 +54,8 @@ pub struct Relay {
 pub struct Left {
     /// Accepted by a [`Publisher`](crate::Publisher), or given to a `publish` that hasn't finished, but not written.
     pub unrecorded: u64,
-    /// In an outbox in memory, and not settled; counted once for each destination that still wants it.
+    /// In an outbox in memory, and not settled; counted once for each destination that still wants it, or once if it
+    /// is scheduled.
     pub undelivered: u64,
 }
 
@@ -148,7 +149,7 @@ impl Outbox {
         let started = Instant::now();
         loop {
             self.publisher().drain().await;
-            let (head, mut idle) = (self.store.head().await?, true);
+            let (head, mut idle) = (self.store.head().await?, !self.has_due_events().await?);
             for lane in self.store.roster().await?.destinations.iter().flat_map(|it| &it.lanes) {
                 idle = idle && self.store.is_idle(lane.id, Seq::END).await?;
             }
@@ -169,6 +170,7 @@ impl Outbox {
             if status.destinations.is_empty() {
                 left.undelivered = self.store.head().await.map_or(0, |head| head.seq.0.unsigned_abs());
             }
+            left.undelivered += self.store.count_scheduled(usize::MAX).await.unwrap_or(0);
         }
         if left.total() > 0 {
             tracing::warn!(

@@ -19,7 +19,7 @@ use super::{
     plan::{Plan, Post},
     reshard::reshard,
     resume::{Duty, Orders, Site},
-    retention,
+    retention, schedule,
     shutdown::Stop,
 };
 use crate::{
@@ -107,7 +107,7 @@ impl Steward {
         let (site, plans) = (self.site.clone(), self.plans.clone());
         // Only once every destination is known, or it could delete what a new one wants.
         let roster = self.muster().await;
-        tokio::join!(retention::enforce(&*site.outbox.store, plans), self.follow(roster));
+        tokio::join!(retention::enforce(&*site.outbox.store, plans), schedule::keep(&site), self.follow(roster));
     }
 
     async fn follow(&mut self, mut roster: (Roster, Instant)) {

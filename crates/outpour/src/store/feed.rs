@@ -9,13 +9,16 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{Scan, Store, Xid};
 use crate::{
     Event, Result,
-    engine::{Mark, Seq, weight},
+    engine::{Mark, Moment, Seq, weight},
 };
 
 const MOST_KEPT: usize = 64;
@@ -56,6 +59,8 @@ pub(super) struct View {
 pub(crate) struct Feed {
     store: Arc<dyn Store>,
     state: Mutex<State>,
+    /// [`Scan::next_due`], as last seen.
+    pub next_due: watch::Sender<Option<Moment>>,
 }
 
 #[derive(Default)]
@@ -89,7 +94,7 @@ impl State {
 impl Feed {
     /// It keeps nothing until it is given room.
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, state: Mutex::default() }
+        Self { store, state: Mutex::default(), next_due: watch::Sender::new(None) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -136,6 +141,7 @@ impl Feed {
         };
         let horizon = if wanted.with_horizon { Some(self.store.horizon().await?) } else { None };
         let mut scan = self.store.scan(wanted.mark.seq, wanted.ranges, wanted.weight).await?;
+        self.next_due.send_if_modified(|known| std::mem::replace(known, scan.next_due) != scan.next_due);
         let mut state = self.state();
         if scan.mark_id != wanted.mark.id {
             state.kept.clear();

@@ -25,8 +25,10 @@ pub(super) fn largest_payload(weight: usize) -> usize {
 pub(crate) trait Log {
     async fn now(&self) -> Result<Moment>;
 
-    /// Appends valid events to the log, and returns once they are on disk.
-    async fn record(&self, events: &[Queued<'_>]) -> Result<()>;
+    /// Appends valid events to the log, and returns their ids once they are on disk. One whose time hasn't come is scheduled
+    /// instead, and a repeat is left out and has the first event's id. Rather than wait for an open transaction that has the
+    /// same idempotency key, it fails with contention.
+    async fn record(&self, events: &[Queued<'_>]) -> Result<Vec<Uuid>>;
 
     /// Starts a transaction that appends to the log. Dropped, it rolls back.
     async fn append(&self) -> Result<Box<dyn Append>>;
@@ -86,4 +88,6 @@ pub(crate) struct Scan {
     pub running: Vec<Xid>,
     /// As [`Roster::revision`](crate::engine::Roster::revision).
     pub revision: i64,
+    /// The time of the first scheduled event.
+    pub next_due: Option<Moment>,
 }

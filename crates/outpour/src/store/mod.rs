@@ -11,6 +11,7 @@ mod log;
 mod memory;
 mod reader;
 mod registry;
+mod schedule;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(crate) mod sql;
 
@@ -24,10 +25,11 @@ pub(crate) use self::{
     memory::Memory,
     reader::{Read, Reader},
     registry::*,
+    schedule::Schedule,
 };
 use crate::engine::KeyScope;
 
-pub(crate) trait Store: Log + Lanes + Registry + Inspection + Send + Sync + 'static {
+pub(crate) trait Store: Log + Lanes + Registry + Inspection + Schedule + Send + Sync + 'static {
     /// How long a lane may gather changes before it saves them.
     fn save_every(&self) -> Duration;
 

@@ -94,6 +94,8 @@ impl Envelope<'_> {
             headers: self.outpourheaders.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default(),
             content_type: self.datacontenttype.filter(|content_type| content_type != JSON),
             data: None,
+            deliver_at: None,
+            idempotency_key: None,
         };
         event.data = match (self.data, self.data_base64) {
             (Some(json), _) if event.is_json() => Some(Bytes::copy_from_slice(json.get().as_bytes())),

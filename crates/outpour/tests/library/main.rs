@@ -7,6 +7,7 @@ mod examples;
 mod handlers;
 mod in_memory;
 mod logs;
+mod repeats;
 mod traces;
 
 use outpour::{Destination, Event, Outbox, Relay, testing::Recorder};

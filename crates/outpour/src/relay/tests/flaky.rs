@@ -97,7 +97,7 @@ flaky! {
             Ok(scan)
         }
 
-        async fn record(&self, events: &[Queued<'_>]) -> Result<()> {
+        async fn record(&self, events: &[Queued<'_>]) -> Result<Vec<Uuid>> {
             assert!(!self.seen.panics.swap(false, Ordering::Relaxed), "a planted bug");
             if self.seen.hangs.load(Ordering::Relaxed) {
                 std::future::pending::<()>().await;
@@ -134,6 +134,16 @@ flaky! {
     end_outage(lane: LaneId, since: Moment) -> ();
     parked_rows(lease: &Lease, keys: &[Refill], weight: usize) -> Option<Loaded>;
     replay_rows(lease: &Lease, after: Position, weight: usize) -> Option<Loaded>;
+}
+
+flaky! {
+    Schedule {}
+    until_due() -> Option<Duration>;
+    fire() -> usize;
+    cancel(id: Uuid) -> bool;
+    count_scheduled(limit: usize) -> u64;
+    scheduled(filter: &EventFilter, limit: usize) -> Vec<(Moment, Head)>;
+    expire_keys(cutoff: Moment) -> bool;
 }
 
 flaky! {

@@ -4,6 +4,7 @@ pub(crate) mod flaky;
 mod isolation;
 mod lifecycle;
 mod retries;
+mod schedule;
 mod simulation;
 
 use std::{

@@ -3,6 +3,7 @@
 mod gaps;
 mod lanes;
 mod log;
+mod schedule;
 
 use std::time::Duration;
 
@@ -77,6 +78,9 @@ macro_rules! conformance {
             a_claim_finds_what_was_saved parked_rows_come_back_by_key_and_in_order
             dead_letters_are_found_replayed_and_purged the_backlog_is_open_and_unread_and_parked_events
             a_forgotten_lane_leaves_nothing);
+        tests!(schedule: an_event_waits_for_its_time_and_can_be_found_and_cancelled
+            due_events_reach_the_log_once_by_time_and_then_as_recorded a_repeat_records_nothing_and_has_the_first_id
+            a_key_expires_but_not_while_its_event_is_scheduled);
     };
     (with overlapping transactions) => {
         conformance!();

@@ -4,6 +4,7 @@ mod inspection;
 mod lanes;
 mod log;
 mod registry;
+mod schedule;
 
 use std::{
     collections::BTreeMap,
