@@ -41,6 +41,7 @@ pub(super) struct Awaited {
 }
 
 /// From a `Publisher`.
+#[expect(clippy::large_enum_variant, reason = "nearly all are events, and a box would cost each an allocation")]
 pub(super) enum Background {
     Event(Event, Place),
     /// Answered once all that came before it is written.
