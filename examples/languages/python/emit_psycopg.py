@@ -12,7 +12,7 @@ def open_ticket(connection: psycopg.Connection, ticket_id: int) -> None:
     connection.execute("insert into tickets (id) values (%s)", [ticket_id])
     connection.execute(
         "select outpour.emit('ticket.created', %s, key => %s, headers => %s, idempotency_key => %s)",
-        [Jsonb({"ticketId": ticket_id}), ticket_id, Jsonb({"origin": "psycopg"}), uuid4()],
+        [Jsonb({"ticketId": ticket_id}), ticket_id, Jsonb({"origin": "psycopg"}), str(uuid4())],
     )
     connection.execute(
         "select outpour.emit('ticket.overdue', %s, key => %s, deliver_at => %s)",

@@ -162,11 +162,12 @@ async fn emit_takes_an_idempotency_key_of_any_usual_type_in_any_schema() {
         (emit(format!("'t', idempotency_key => '{ID}'")).await, emit("'t', idempotency_key => '7'".into()).await);
     for first in ["'t'", "'t'::text, '1'::jsonb", "'t'::varchar, '1'::varchar, key => 1, deliver_at => localtimestamp"]
     {
-        for headers in ["", ", headers => '{}'", ", headers => '{}'::varchar", ", headers => '{}'::jsonb"] {
+        for headers in ["", ", headers => '{}'", ", headers => '{}'::varchar"] {
             for cast in ["", "::text", "::varchar", "::uuid"] {
                 assert_eq!(emit(format!("{first}{headers}, idempotency_key => '{ID}'{cast}")).await, text);
             }
         }
+        assert_eq!(emit(format!("{first}, headers => '{{}}'::jsonb, idempotency_key => '7'")).await, number);
         assert_eq!(emit(format!("{first}, idempotency_key => 7")).await, number);
     }
 }

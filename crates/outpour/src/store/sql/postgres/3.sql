@@ -84,10 +84,9 @@ declare
   is_json boolean := true;
   parsed json;
   xid xid8;
-  is_unusual boolean := num_nonnulls(new.content_type, new.headers, new.time, new.data_bytes, new.deliver_at, new.idempotency_key) > 0;
 begin
   -- Most events have none of these, and a statement that doesn't run costs nothing.
-  if is_unusual then
+  if num_nonnulls(new.content_type, new.headers, new.time, new.data_bytes, new.deliver_at, new.idempotency_key) > 0 then
     is_json := coalesce(new.content_type ~* '^[^;]*[/+]json *(;|$)', true);
     problem := case
       when problem is not null then problem
@@ -122,12 +121,12 @@ begin
       problem := '"data" is not valid JSON; set content_type if it is something else';
     end;
   end if;
-  if problem is not null then
-    raise check_violation using message = 'outpour: ' || problem;
-  end if;
 
-  -- Before it takes a number, so that neither a repeat nor a scheduled event leaves a gap.
-  if is_unusual then
+  -- One test for all that may not reach the log, and before a number is taken, so that none of it leaves a gap.
+  if problem is not null or new.deliver_at is not null or new.idempotency_key is not null then
+    if problem is not null then
+      raise check_violation using message = 'outpour: ' || problem;
+    end if;
     if new.idempotency_key is not null then
       new.id := outpour.id_for_key(new.tenant, new.idempotency_key);
       if not outpour.claim_key(new.id, greatest(new.deliver_at, clock_timestamp())) then return null; end if;
@@ -163,12 +162,11 @@ end $$;
 
 create function outpour.cancel(id text) returns boolean language sql as $$ select outpour.cancel(id::uuid) $$;
 
--- A form of emit that has one of these loses to a form that has the plain type, so it serves only calls that fit no other.
+-- A form of emit that starts with this type loses to one that starts with text, so it serves only calls that fit no other.
 create domain outpour.other_text as text;
-create domain outpour.other_jsonb as jsonb;
 
--- emit, for each type that data, headers and idempotency_key may have. Where a call fits several, as when it has no
--- headers, the type of its first argument picks one. Only text data has a default, for the same reason.
+-- emit, for each type that data may have, and with headers or idempotency_key of another type than text. Every further
+-- form would slow down each call that isn't prepared. Only text data has a default, or calls would be ambiguous.
 do $outer$
 declare
   home oid := (select relnamespace from pg_class where oid = 'outpour.events'::regclass);
@@ -188,14 +186,14 @@ begin
     select *
     from (values ('text default null', 'data, null'), ('json', 'data::text, null'), ('jsonb', 'data::text, null'),
                  ('bytea', 'null, data')) as data_form(data_type, data_values),
-         (values ('text', 'text', 'text default null'), ('varchar', 'jsonb', 'text default null'),
-                 ('bpchar', 'json', 'text default null'), ('outpour.other_text', 'text', 'anyelement default null::text'),
-                 ('outpour.other_text', 'outpour.other_jsonb', 'uuid default null'))
+         (values ('text', 'text default null', 'text default null'),
+                 ('outpour.other_text', 'anyelement default null::text', 'text default null'),
+                 ('outpour.other_text', 'text default null', 'anyelement default null::text'))
            as other_form(type_type, headers_type, idempotency_type)
   loop
     execute format($function$
       create function outpour.emit(
-        type %s, data %s, key anycompatible default null::text, tenant text default null, headers %s default null,
+        type %s, data %s, key anycompatible default null::text, tenant text default null, headers %s,
         content_type text default null, id uuid default null, "time" timestamptz default null,
         deliver_at timestamptz default null, idempotency_key %s
       ) returns uuid language plpgsql as $body$
@@ -218,7 +216,7 @@ begin
 
   -- Whoever runs this, the insert trigger works with the rights of the log's owner. Roles that may emit still may.
   execute format('alter table outpour.scheduled owner to %1$s; alter table outpour.idempotency_keys owner to %1$s;
-                  alter domain outpour.other_text owner to %1$s; alter domain outpour.other_jsonb owner to %1$s', keeper);
+                  alter domain outpour.other_text owner to %1$s', keeper);
   for routine in
     select oid::regprocedure as name, proname <> 'claim_key' as is_for_emitters from pg_proc
     where pronamespace = home and proname in ('emit', 'cancel', 'new_id', 'id_for_key', 'claim_key')
