@@ -8,7 +8,7 @@ use super::{flaky::Flaky, *};
 use crate::{
     ErrorKind, Options,
     store::{Log, Queued},
-    testing::until_idle,
+    testing::{Recorder, until_idle},
 };
 
 async fn after(store: &Flaky, wait: Duration) -> Timestamp {
@@ -65,8 +65,8 @@ async fn retention_frees_a_key_but_spares_a_scheduled_event_and_its_key() {
 
 #[tokio::test(start_paused = true)]
 async fn the_fallback_sends_nothing_that_is_scheduled_or_may_be_a_repeat() {
-    let (store, outbox, script) = outbox(0);
-    let _relay = start(&outbox, script.destination()).await;
+    let ((store, outbox, _), sink) = (outbox(0), Recorder::new());
+    let _relay = start(&outbox, Destination::new("d", sink.clone())).await;
     store.seen.unreachable.store(true, Relaxed);
     for special in [event("k", 1).idempotency_key("a"), event("k", 1).deliver_at(after(&store, secs(60)).await)] {
         let (mut later, events) = (outbox.deferred(), [special, event("k", 2)]);
@@ -74,7 +74,7 @@ async fn the_fallback_sends_nothing_that_is_scheduled_or_may_be_a_repeat() {
         let error = later.publish().await.unwrap_err();
         assert_eq!((error.kind(), error.into_events()), (ErrorKind::Database, events.to_vec()));
     }
-    assert!(script.attempts(|_| true).is_empty());
+    assert!(sink.attempts().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
