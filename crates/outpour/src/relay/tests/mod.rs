@@ -5,6 +5,7 @@ mod isolation;
 mod lifecycle;
 mod retries;
 mod sharing;
+mod schedule;
 mod simulation;
 
 use std::{

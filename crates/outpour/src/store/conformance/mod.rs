@@ -4,6 +4,7 @@ mod gaps;
 mod lanes;
 mod log;
 mod operating;
+mod schedule;
 
 use std::time::Duration;
 
@@ -81,6 +82,9 @@ macro_rules! conformance {
         tests!(operating: a_stuck_key_is_found_retried_and_skipped skipping_takes_only_what_is_picked_from_the_log
             a_held_key_waits_for_its_dead_letter_which_goes_first a_dead_letter_is_found_after_retention_has_taken_its_event
             what_was_passed_over_is_never_called_delivered_and_can_be_replayed pausing_and_renaming_work_under_a_running_relay);
+        tests!(schedule: an_event_waits_for_its_time_and_can_be_found_and_cancelled
+            due_events_reach_the_log_once_by_time_and_then_as_recorded a_repeat_records_nothing_and_has_the_first_id
+            a_key_expires_but_not_while_its_event_is_scheduled);
     };
     (with overlapping transactions) => {
         conformance!();

@@ -50,39 +50,6 @@ alter table outpour.parked set (vacuum_truncate = false, toast.vacuum_truncate =
 alter table outpour.parked_keys set (vacuum_truncate = false);
 alter table outpour.open_ranges set (vacuum_truncate = false);
 
--- The number that the log should hand out next, negated, so that a tool which resets every sequence leaves this one
--- plainly unset. It is a sequence because producers can read and set one without waiting for each other.
-create sequence outpour.events_next minvalue -9223372036854775807 start 1;
-do $$ begin perform setval('outpour.events_next', -(last_value + is_called::int)) from outpour.events_seq; end $$;
-
--- Gives a number after someone may have reset the sequence. One that was handed out before would never be delivered.
-create function outpour.renumber(expected bigint) returns bigint language plpgsql as $$
-declare
-  taken bigint := greatest(expected - 1, (select max(seq) from outpour.events), (select max(mark) from outpour.lanes));
-begin
-  begin
-    perform pg_advisory_xact_lock('outpour.events_seq'::regclass::oid::int, 0);
-    if (select last_value from outpour.events_seq) <= taken then
-      -- With a margin for numbers that are being taken right now.
-      perform setval('outpour.events_seq', taken + 10000);
-      raise warning 'outpour: the sequence of the log had been reset; it now goes on from %', taken + 10000;
-    end if;
-    -- Rolling this block back lets go of the lock, and doesn't undo setval.
-    raise no_data_found;
-  exception when no_data_found then
-    return nextval('outpour.events_seq');
-  end;
-end $$;
-revoke all on function outpour.renumber from public;
-
-do $$ begin
-  execute replace(replace(pg_get_functiondef('outpour.record'::regproc), 'xid xid8;', 'xid xid8; expected bigint;'),
-    $old$new.seq := nextval('outpour.events_seq');$old$, $new$expected := -pg_sequence_last_value('outpour.events_next');
-  new.seq := nextval('outpour.events_seq');
-  if (expected between 1 and new.seq) is not true then new.seq := outpour.renumber(expected); end if;
-  expected := setval('outpour.events_next', -(new.seq + 1));$new$);
-end $$;
-
 -- Roles that may run a relay still may.
 do $$
 declare
