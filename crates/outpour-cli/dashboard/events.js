@@ -27,7 +27,7 @@ export function events({ root, query, signal }) {
     names.map((name) => ({ ...name, type, tenant, source, since })),
     signal,
     () => {
-      const { events, error, isFinished } = search;
+      const { events, scheduled, error, isFinished } = search;
       update(
         summary,
         events.length > 0 && `${counted(events.length, "event")}${isFinished ? "" : " so far"}, newest first`,
@@ -37,11 +37,17 @@ export function events({ root, query, signal }) {
         failure(error),
         search.controls(PAGE),
         events.length > 0 && table("Events", ["Recorded", "Event", "Key", "Where it stands"], events.map(row)),
-        events.length === 0 && isFinished && empty("There is no such event", NOT_FOUND),
+        scheduled.length > 0 && table("Scheduled", ["Scheduled for", "Event", "Key", "Id"], scheduled.map(laterRow)),
+        events.length + scheduled.length === 0 && isFinished && empty("There is no such event", NOT_FOUND),
       );
     },
   );
   void search.run(PAGE);
+}
+
+/** @param {Scheduled} event */
+function laterRow(event) {
+  return { key: event.id, cells: [moment(event.deliver_at), event.type, keyOf(event), h("samp", {}, event.id)] };
 }
 
 /** @param {Traced} event */

@@ -7,6 +7,8 @@ import { button } from "./parts.js";
 export class LogSearch {
   /** Newest first. @type {Traced[]} */
   events = [];
+  /** Those that wait for their time. @type {Scheduled[]} */
+  scheduled = [];
   /** @type {unknown} */
   error = null;
   /** @type {AbortController | null} */
@@ -52,12 +54,14 @@ export class LogSearch {
     const [walk, ...others] = this.#walks;
     const { filter, from } = walk;
     /** @type {Search} */
-    const { events, next, progress } = await get("events", { ...filter, from, limit: filter.id ? 1 : limit }, signal);
+    const step = await get("events", { ...filter, from, limit: filter.id ? 1 : limit }, signal);
+    const { events, scheduled, next, progress } = step;
+    this.scheduled.push(...scheduled);
     const isNew = (/** @type {Traced} */ it) => !this.events.some(({ id, seq }) => id === it.id && seq === it.seq);
     this.events.push(...events.filter(isNew));
     this.events.sort((a, b) => Date.parse(b.recorded_at) - Date.parse(a.recorded_at));
     // An id names one event, so the rest of the log needn't be read for it.
-    const isOver = next === null || (filter.id && events.length > 0);
+    const isOver = next === null || (filter.id && events.length + scheduled.length > 0);
     this.#walks = isOver ? others : [...others, { filter, from: next, progress }];
   }
 

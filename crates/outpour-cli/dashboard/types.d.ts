@@ -31,7 +31,8 @@ type Standing = {
   next_attempt: string | null;
 };
 type Traced = Head & { seq: number; recorded_at: string; destinations: Standing[] };
-type Search = { events: Traced[]; next: string | null; progress: number };
+type Scheduled = Head & { recorded_at: string; deliver_at: string };
+type Search = { events: Traced[]; scheduled: Scheduled[]; next: string | null; progress: number };
 type Retrying = Head & Standing;
 type WholeEvent = Head & {
   headers?: Record<string, string>;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use outpour::{
     Event,
-    admin::{Stage, Standing, Traced},
+    admin::{ScheduledEvent, Stage, Standing, Traced},
 };
 
 use crate::{
@@ -32,14 +32,23 @@ pub async fn trace(setup: &Setup, args: &Trace) -> Result<(), Failure> {
     let (mut from, mut shown) = (None, 0);
     loop {
         let mut step = console.search(&filter, from.as_deref(), limit - shown).await?;
-        step.events.truncate(limit - shown);
+        let mut found = Vec::new();
+        for event in &step.scheduled {
+            found.push(if setup.json { output::json(event)? } else { describe_scheduled(event) });
+        }
         for event in &mut step.events {
             event.destinations.retain(|it| args.destination.as_ref().is_none_or(|name| *name == it.destination));
-            let text = match setup.json {
-                true => format!("{}{}", if shown == 0 { "[" } else { ",\n" }, output::json(event)?),
-                false => describe(event),
+            found.push(if setup.json { output::json(event)? } else { describe(event) });
+        }
+        for text in found.iter().take(limit - shown) {
+            let before = if !setup.json {
+                ""
+            } else if shown == 0 {
+                "["
+            } else {
+                ",\n"
             };
-            bar.suspend(|| output::print(text))?;
+            bar.suspend(|| output::print(format_args!("{before}{text}")))?;
             shown += 1;
         }
         bar.set_position((step.progress * 1000.0) as u64);
@@ -71,6 +80,12 @@ fn describe(event: &Traced) -> String {
     let heading = format!("{:.3}  {}  {}{names}", event.recorded_at, event.id, event.event_type);
     let rows = event.destinations.iter().map(|it| [String::new(), it.destination.clone(), stage(it)]);
     format!("{}\n{}\n", as_text(&heading), output::table(rows))
+}
+
+fn describe_scheduled(event: &ScheduledEvent) -> String {
+    let names = labelled([("key", &event.key), ("tenant", &event.tenant)]);
+    let heading = format!("{:.3}  {}  {}{names}", event.recorded_at, event.id, event.event_type);
+    format!("{}\n  scheduled for {:.0}\n\n", as_text(&heading), event.deliver_at)
 }
 
 fn stage(standing: &Standing) -> String {

@@ -17,6 +17,9 @@ pub async fn status(setup: &Setup) -> Result<(), Failure> {
         let heading = ["DESTINATION", "STATE", "PENDING", "RETRYING", "DEAD", "OLDEST", "LAST ERROR"].map(String::from);
         output::print(output::table([heading].into_iter().chain(status.destinations.iter().map(row))))?;
     }
+    if status.scheduled > 0 && !setup.json {
+        output::print(format_args!("Scheduled for later: {}\n", HumanCount(status.scheduled)))?;
+    }
     for source in &status.unreachable {
         output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
     }

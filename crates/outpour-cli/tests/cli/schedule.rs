@@ -30,6 +30,8 @@ async fn an_insert_can_be_scheduled_repeated_and_cancelled(shell: Shell) {
         .unwrap();
     let due: jiff::Timestamp = "2999-05-01T12:00:00.25Z".parse().unwrap();
     assert_eq!(shell.number("select min(due) from outpour.scheduled").await, due.as_microsecond());
+    assert!(shell.run(&format!("trace {ID}")).await.ok().stdout.contains("scheduled for "));
+    assert!(shell.run("status").await.ok().stdout.contains("Scheduled for later: "));
     assert_eq!(data_until_idle(&shell).await, [0]);
 
     shell.run(&format!("cancel {ID}")).await.exits(0, "never be sent");

@@ -24,7 +24,7 @@ pub use self::{
     doctor::{Finding, Level, examine_destinations},
     filter::{DeadFilter, EventFilter},
     moved_on::MovedOn,
-    scheduled::{ScheduledCount, ScheduledEvent},
+    scheduled::ScheduledEvent,
     status::{DestinationStatus, State, Status, Unreachable},
     tail::Tail,
     trace::{Retrying, Search, Stage, Standing, Traced},

@@ -1,4 +1,4 @@
-//! Counting, finding and cancelling the events that wait for their time.
+//! Finding and cancelling the events that wait for their time.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -7,21 +7,9 @@ use uuid::Uuid;
 use super::{Console, EventFilter, on_each};
 use crate::{Outbox, Result, engine::Moment, store::Head};
 
-/// Counting stops here, so that it stays quick.
-const MOST_COUNTED: u64 = 100_000;
-
-/// How many events wait for their time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ScheduledCount {
-    /// Up to 100,000 for each outbox.
-    pub count: u64,
-    /// False if there are more than `count`.
-    pub exact: bool,
-}
-
 /// An event that waits for its time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ScheduledEvent {
     /// With which it can be cancelled.
@@ -34,8 +22,10 @@ pub struct ScheduledEvent {
     /// Who it belongs to.
     pub tenant: Option<String>,
     /// When it was scheduled.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub recorded_at: Timestamp,
     /// When it is due.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub deliver_at: Timestamp,
 }
 
@@ -46,15 +36,6 @@ impl ScheduledEvent {
 }
 
 impl Console {
-    /// How many events wait for their time, in all sources together.
-    pub async fn count_scheduled(&self) -> Result<ScheduledCount> {
-        let counts = on_each(&self.0, |outbox| outbox.store.count_scheduled(MOST_COUNTED as usize + 1)).await?;
-        Ok(ScheduledCount {
-            count: counts.iter().map(|&count| count.min(MOST_COUNTED)).sum(),
-            exact: counts.iter().all(|&count| count <= MOST_COUNTED),
-        })
-    }
-
     /// Up to `limit` of the events that wait for their time, the soonest first. Only an id is found without a search.
     pub async fn scheduled(&self, filter: &EventFilter, limit: usize) -> Result<Vec<ScheduledEvent>> {
         let find = |outbox| async move { Outbox::scheduled(outbox, filter, limit).await };

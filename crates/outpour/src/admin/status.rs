@@ -28,6 +28,8 @@ pub struct Status {
     pub destinations: Vec<DestinationStatus>,
     /// About how many events have ever been recorded. On a database server it counts those that rolled back too.
     pub recorded: u64,
+    /// Events that wait for their time, and are pending nowhere yet. Counting stops at 100,000 in each source.
+    pub scheduled: u64,
     /// The sources that are left out, since they didn't answer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreachable: Vec<Unreachable>,
@@ -116,7 +118,7 @@ impl Console {
                 Err(error) if all.unreachable.len() + 1 == self.0.len() => return Err(outbox.blame(error)),
                 Err(error) => all.unreachable.push(Unreachable { source, error: error.to_string() }),
                 Ok(status) => {
-                    all.recorded += status.recorded;
+                    (all.recorded, all.scheduled) = (all.recorded + status.recorded, all.scheduled + status.scheduled);
                     for it in status.destinations {
                         by_name.entry(it.name.clone()).and_modify(|sum| sum.absorb(it.clone())).or_insert(it);
                     }
@@ -146,7 +148,8 @@ impl Outbox {
     /// Each destination's state, backlog and last error.
     pub async fn status(&self) -> Result<Status> {
         let roster = self.store.roster().await?;
-        self.statuses(&roster, &roster.destinations).await
+        let scheduled = self.store.count_scheduled(EXACT_UP_TO).await?;
+        Ok(Status { scheduled, ..self.statuses(&roster, &roster.destinations).await? })
     }
 
     /// The names of the destinations that no relay is running, besides these. They hold back retention.
@@ -179,7 +182,7 @@ impl Outbox {
             self.destination_status(roster, it, itinerary, tail, head)
         });
         let destinations = try_join_all(each.collect::<Vec<_>>()).await?;
-        Ok(Status { destinations, recorded: head.0.unsigned_abs(), unreachable: Vec::new() })
+        Ok(Status { destinations, recorded: head.0.unsigned_abs(), ..Status::default() })
     }
 
     async fn destination_status(

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Console, EventFilter, having, on_each, walk::window_below};
+use super::{Console, EventFilter, ScheduledEvent, having, on_each, walk::window_below};
 use crate::{
     Error, Event, Outbox, Result,
     engine::{DestinationInfo, Itinerary, Moment, RowState, Seq},
@@ -25,6 +25,8 @@ const STEP: Duration = Duration::from_millis(80);
 pub struct Search {
     /// What this step found, newest first. There may be none, and still more to come.
     pub events: Vec<Traced>,
+    /// On the first step, those that wait for their time, the soonest first.
+    pub scheduled: Vec<ScheduledEvent>,
     /// What to pass for the next step, unless this was the last.
     pub next: Option<String>,
     /// About how much has been searched, from 0 to 1.
@@ -175,6 +177,8 @@ impl Console {
             None => (Seq::END, String::new()),
         };
         let (started, limit) = (Instant::now(), limit.clamp(1, 1000));
+        // Before the log, so that one which falls due meanwhile is found there.
+        let scheduled = if from.is_none() { self.scheduled(filter, limit).await? } else { Vec::new() };
         let (mut events, mut has_looked) = (Vec::new(), false);
         for (nth, outbox) in self.0.iter().enumerate().skip_while(|(_, it)| it.source().unwrap_or_default() < &*source)
         {
@@ -192,11 +196,11 @@ impl Console {
             };
             if let Some(searched) = step.await.map_err(|error| outbox.blame(error))? {
                 let next = Some(format!("{}:{}", below.0, outbox.source().unwrap_or_default()));
-                return Ok(Search { events, next, progress: (nth as f64 + searched) / self.0.len() as f64 });
+                return Ok(Search { events, scheduled, next, progress: (nth as f64 + searched) / self.0.len() as f64 });
             }
             below = Seq::END;
         }
-        Ok(Search { events, next: None, progress: 1.0 })
+        Ok(Search { events, scheduled, next: None, progress: 1.0 })
     }
 
     /// The whole of an event that a search has found.

@@ -4,8 +4,8 @@ pub(crate) mod flaky;
 mod isolation;
 mod lifecycle;
 mod retries;
-mod sharing;
 mod schedule;
+mod sharing;
 mod simulation;
 
 use std::{

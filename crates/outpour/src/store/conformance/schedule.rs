@@ -64,7 +64,7 @@ pub async fn an_event_waits_for_its_time_and_can_be_found_and_cancelled(outbox: 
 
     assert!(console.cancel(sooner.id).await.unwrap());
     assert!(!console.cancel(sooner.id).await.unwrap());
-    assert_eq!(console.count_scheduled().await.unwrap().count, 1);
+    assert_eq!(console.status().await.unwrap().scheduled, 1);
 }
 
 pub async fn due_events_reach_the_log_once_by_time_and_then_as_recorded(outbox: &Outbox) {
