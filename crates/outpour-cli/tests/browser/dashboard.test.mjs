@@ -108,9 +108,13 @@ test("a long search shows its progress, and is cancelled and taken up again", as
   await publish(fine(5));
   // As on a large log: a first step that finds nothing, and a second that takes its time.
   await page.route(/v1\/events\?.*from=/, () => {}, { times: 1 });
-  await page.route(/v1\/events\?/, (route) => route.fulfill({ json: { events: [], scheduled: [], next: "9:", progress: 0.4 } }), {
-    times: 1,
-  });
+  await page.route(
+    /v1\/events\?/,
+    (route) => route.fulfill({ json: { events: [], scheduled: [], next: "9:", progress: 0.4 } }),
+    {
+      times: 1,
+    },
+  );
   const second = page.waitForRequest(/from=/);
   await visit("events?q=5");
   await second;
