@@ -1,0 +1,187 @@
+//! A request, checked against its table. It is stored with the triggers that are made from it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Adoption, Capture, Kind,
+    dialect::{Column, Table},
+    request::Request,
+};
+use crate::{Error, Event, Result};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Definition {
+    /// Part of the names of the triggers.
+    pub id: String,
+    pub table: String,
+    pub identity: String,
+    /// Every column that the triggers read, as it was then.
+    pub reads: Vec<Column>,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Shape {
+    Changes(Changes),
+    Outbox(Outbox),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Changes {
+    pub type_prefix: String,
+    pub columns: Vec<String>,
+    pub key: Vec<String>,
+    pub row_by_row: bool,
+    pub asked_for_row_triggers: bool,
+}
+
+/// The columns that hold an event's parts.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Outbox {
+    pub id: String,
+    pub aggregate_type: String,
+    pub key: String,
+    pub event_type: String,
+    pub payload: String,
+    /// Names, each with its column.
+    pub more_headers: Vec<(String, String)>,
+}
+
+impl Outbox {
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let more = self.more_headers.iter().map(|(name, column)| (&**name, &**column));
+        [("id", &*self.id), ("aggregatetype", &self.aggregate_type)].into_iter().chain(more)
+    }
+}
+
+impl Definition {
+    /// `outbox` tells apart the outboxes that capture one table.
+    pub fn new(request: Request<'_>, table: &Table, outbox: &str) -> Result<Self> {
+        let name = &table.name;
+        if let Some(what) = &table.unfit {
+            return Err(Error::invalid(format!("{name} is {what}; name one of the application's own tables")));
+        }
+        let shape = match request {
+            Request::Capture(capture) => Shape::Changes(changes(capture, table)?),
+            Request::Adoption(adoption) => Shape::Outbox(outbox_columns(adoption, table)?),
+        };
+        let named: Vec<&str> = match &shape {
+            Shape::Changes(changes) => changes.columns.iter().chain(&changes.key).map(String::as_str).collect(),
+            Shape::Outbox(it) => {
+                it.headers().map(|(_, column)| column).chain([&*it.key, &it.event_type, &it.payload]).collect()
+            }
+        };
+        let reads = table.columns.iter().filter(|column| named.contains(&&*column.name)).cloned().collect();
+        let hash = xxhash_rust::xxh3::xxh3_64(format!("{outbox}{name}").as_bytes());
+        let id = format!("{}_{:012x}", request.kind().noun(), hash >> 16);
+        Ok(Self { id, table: name.clone(), identity: table.identity.clone(), reads, shape })
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.shape {
+            Shape::Changes(_) => Kind::Capture,
+            Shape::Outbox(_) => Kind::Adoption,
+        }
+    }
+
+    /// The operations that have a trigger.
+    pub fn operations(&self) -> &'static [&'static str] {
+        match self.shape {
+            Shape::Changes(_) => &["insert", "update", "delete"],
+            Shape::Outbox(_) => &["insert"],
+        }
+    }
+
+    /// PostgreSQL fires triggers in the order of their names, and `!` sorts before letters and digits.
+    pub fn trigger(&self, operation: &str) -> String {
+        format!("!outpour_{}_{operation}", self.id)
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
+
+fn changes(capture: &Capture, table: &Table) -> Result<Changes> {
+    let refuse = |problem: &str| Err(Error::invalid(format!("{} {problem}", table.name)));
+    let columns = match &capture.columns {
+        Some(names) => listed(table, names, "--columns")?,
+        None => table.columns.iter().map(|column| column.name.clone()).collect(),
+    };
+    if columns.is_empty() {
+        return refuse("needs columns to capture; name them with --columns, or use --all-columns");
+    }
+    let key = match &*capture.key {
+        [] if table.primary_key.is_empty() => {
+            return refuse("has no primary key; add one, or name the columns that identify a row with --key");
+        }
+        [] if table.key_is_deferrable => {
+            return refuse(
+                "has a deferrable primary key, so two rows can share a key for a moment and mix their events; \
+                 name columns that never do with --key",
+            );
+        }
+        [] => table.primary_key.clone(),
+        names => listed(table, names, "--key")?,
+    };
+    let type_prefix = capture.type_prefix.clone().unwrap_or_else(|| table.bare_name.clone());
+    if type_prefix.is_empty() || Event::new(format!("{type_prefix}.created")).validate().is_err() {
+        return refuse("needs another --type: a prefix of 1 to 247 bytes, with no control characters");
+    }
+    let row_by_row = capture.row_triggers || table.needs_row_triggers.is_some();
+    Ok(Changes { type_prefix, columns, key, row_by_row, asked_for_row_triggers: capture.row_triggers })
+}
+
+fn outbox_columns(adoption: &Adoption, table: &Table) -> Result<Outbox> {
+    let aggregate_type = existing(table, &adoption.aggregate_type, "--aggregate-type-column")?;
+    let event_type = match &adoption.event_type {
+        Some(name) => existing(table, name, "--type-column")?,
+        None => existing(table, "type", "").unwrap_or_else(|_| aggregate_type.clone()),
+    };
+    let mut outbox = Outbox {
+        id: existing(table, &adoption.id, "--id-column")?,
+        key: existing(table, &adoption.key, "--key-column")?,
+        payload: existing(table, &adoption.payload, "--payload-column")?,
+        aggregate_type,
+        event_type,
+        more_headers: Vec::new(),
+    };
+    for (name, column) in &adoption.headers {
+        let is_taken = outbox.headers().any(|(taken, _)| taken.eq_ignore_ascii_case(name));
+        if is_taken || name.len() > 100 || Event::new("any").header(name, "").validate().is_err() {
+            return Err(Error::invalid(format!("{name:?} is taken or is no header's name; give --header another")));
+        }
+        outbox.more_headers.push((name.clone(), existing(table, column, "--header")?));
+    }
+    // Each is cut short in the trigger, so that together they stay within an event's limit.
+    if outbox.more_headers.len() > 10 {
+        return Err(Error::invalid("--header can be given at most 10 times"));
+    }
+    Ok(outbox)
+}
+
+/// Each once, in the order given.
+fn listed(table: &Table, lists: &[String], flag: &str) -> Result<Vec<String>> {
+    let mut columns = Vec::new();
+    for list in lists {
+        let names = if table.column(list).is_some() { vec![&**list] } else { list.split(',').collect() };
+        for name in names {
+            let column = existing(table, name, flag)?;
+            if !columns.contains(&column) {
+                columns.push(column);
+            }
+        }
+    }
+    Ok(columns)
+}
+
+/// The exact name, or else the only one that differs in case or in the spaces around it.
+fn existing(table: &Table, name: &str, flag: &str) -> Result<String> {
+    let alike: Vec<_> = table.columns.iter().filter(|column| column.name.eq_ignore_ascii_case(name.trim())).collect();
+    if let (Some(column), _) | (None, &[column]) = (table.column(name), &*alike) {
+        return Ok(column.name.clone());
+    }
+    let names: Vec<_> = table.columns.iter().map(|column| format!("{:?}", column.name)).collect();
+    Err(Error::invalid(format!("{} has no column {name:?}; with {flag}, choose from {}", table.name, names.join(", "))))
+}

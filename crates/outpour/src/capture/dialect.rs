@@ -1,0 +1,138 @@
+//! What a database supplies so that its tables can be captured.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::definition::{Changes, Definition};
+use crate::{Result, store::sql::Sql};
+
+/// The message of a script that has given up on a lock, and may be tried again.
+pub(super) const BUSY: &str = "a lock is taken";
+
+#[async_trait]
+pub(super) trait Dialect: Send + Sync {
+    /// Finds a table by the name that a user gave, or by its [`Table::name`].
+    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>>;
+
+    /// The definitions that are stored, with what is left of their triggers.
+    async fn found(&self, store: &Sql) -> Result<Vec<Found>>;
+
+    /// The column that the triggers read in place of one whose name is gone.
+    fn renamed<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column>;
+
+    /// What is wrong with the order in which the triggers fire, if anything.
+    fn misordered(&self, found: &Found, table: &Table) -> Option<String>;
+
+    /// The changes that fire no trigger.
+    fn blind_spot(&self) -> &'static str;
+
+    /// Creates the triggers, and stores the definition.
+    fn create(&self, definition: &Definition, table: &Table) -> String;
+
+    /// Undoes [`Dialect::create`], or does nothing.
+    fn drop(&self, definition: &Definition) -> String;
+
+    /// Goes in front of a script that changes triggers.
+    fn preamble(&self) -> &'static str {
+        ""
+    }
+
+    /// Has a script fail with [`BUSY`] when it gives up on a lock.
+    fn reporting_busy(&self, script: String) -> String {
+        script
+    }
+
+    /// Emits the next `rows` rows after a [`Batch::last`]. The query then returns the [`Batch`].
+    fn backfill(&self, changes: &Changes, table: &Table, after: Option<&str>, rows: usize) -> (String, &'static str);
+}
+
+/// A table as the catalog describes it now.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+pub(super) struct Table {
+    /// Unambiguous. On PostgreSQL it has the schema, and quotes where SQL needs them.
+    pub name: String,
+    pub bare_name: String,
+    /// What it is, if that is not a table of the application's: "a view", say.
+    pub unfit: Option<String>,
+    pub columns: Vec<Column>,
+    pub primary_key: Vec<String>,
+    pub key_is_deferrable: bool,
+    /// What never is null and sorts the rows, in place of the primary key.
+    pub row_id: Option<String>,
+    /// Why statement triggers would miss or misorder its changes.
+    pub needs_row_triggers: Option<String>,
+    /// Tables that hold some of its rows, and don't get its triggers by themselves.
+    pub heirs: Vec<String>,
+    /// Its partitions, which do.
+    pub partitions: Vec<String>,
+    /// The table and the server. Columns keep their numbers only while this stays the same, which in a restore it doesn't.
+    pub identity: String,
+    pub oid: String,
+    pub owner: String,
+    /// The right that this role lacks to add triggers, and to backfill.
+    pub lacks: Option<String>,
+    pub backfill_lacks: Option<String>,
+}
+
+impl Table {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The columns by which a backfill goes through the rows.
+    pub fn order<'a>(&'a self, changes: &'a Changes) -> &'a [String] {
+        match &self.row_id {
+            Some(row_id) => std::slice::from_ref(row_id),
+            None if self.primary_key.is_empty() => &changes.key,
+            None => &self.primary_key,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Column {
+    pub name: String,
+    pub number: i32,
+    #[serde(rename = "type")]
+    pub declared_type: String,
+    #[serde(default, skip_serializing)]
+    pub not_null: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Found {
+    pub definition: Definition,
+    pub triggers: Vec<Trigger>,
+    /// The role that the triggers run as, if it may no longer record events.
+    pub powerless_owner: Option<String>,
+    /// The application's triggers that fire before ours.
+    #[serde(default)]
+    pub earlier_triggers: Vec<String>,
+}
+
+impl Found {
+    /// The name of the table that the triggers are on now, which they follow through a rename.
+    pub fn table(&self) -> &str {
+        self.triggers.first().map_or(&self.definition.table, |trigger| &trigger.table)
+    }
+}
+
+/// Those of the table itself come before those of its partitions and heirs.
+#[derive(Debug, Deserialize)]
+pub(super) struct Trigger {
+    pub name: String,
+    pub table: String,
+    pub enabled: bool,
+    #[serde(default)]
+    #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+    pub sql: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Batch {
+    pub emitted: u64,
+    /// The last row's place in the order, as SQL literals. `None` at the end of the table.
+    pub last: Option<String>,
+}

@@ -1,0 +1,125 @@
+//! Adds, lists and removes triggers.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Installed, Kind,
+    definition::{Definition, Shape},
+    dialect::{BUSY, Dialect, Found, Table},
+    no_such_table, report,
+    request::{REMOVAL_WAIT, Request},
+};
+use crate::{Error, Result, store::sql::Sql};
+
+pub(super) struct Installer<'a> {
+    pub store: &'a Sql,
+    pub dialect: Box<dyn Dialect>,
+}
+
+struct Plan {
+    table: Table,
+    definition: Definition,
+    script: String,
+}
+
+impl Installer<'_> {
+    pub async fn script(&self, request: Request<'_>) -> Result<String> {
+        Ok(self.plan(request).await?.script)
+    }
+
+    pub async fn add(&self, request: Request<'_>) -> Result<Installed> {
+        let Plan { table, definition, script } = self.plan(request).await?;
+        if let Some(right) = table.lacks.as_ref().or(table.backfill_lacks.as_ref().filter(|_| request.backfills())) {
+            return Err(Error::database(format!(
+                "this role lacks {right}; grant that, or connect as the owner of {} and the outbox",
+                table.name
+            )));
+        }
+        let backfill = match &definition.shape {
+            Shape::Changes(changes) if request.backfills() => {
+                Some(self.check_order(changes, &table).map(|()| changes)?)
+            }
+            _ => None,
+        };
+        self.alter(&table.name, script, request.wait()).await?;
+        // Only now that the triggers have committed: a change that a batch doesn't see must have its own event.
+        let backfilled = match backfill {
+            Some(changes) => Some(self.backfill(changes, &table, request.wait()).await?),
+            None => None,
+        };
+        Ok(Installed { backfilled, ..report::describe(&*self.dialect, &definition, &table.name) })
+    }
+
+    pub async fn remove(&self, kind: Kind, name: &str) -> Result<()> {
+        let table = self.dialect.table(self.store, name).await?;
+        let name = table.as_ref().map_or(name, |table| &table.name);
+        let mut doomed = self.found_for(kind, name).await?;
+        // After a rename, a new table may have the name that another's capture began with.
+        if doomed.iter().any(|found| found.table() == name) {
+            doomed.retain(|found| found.table() == name);
+        }
+        if doomed.is_empty() {
+            let noun = kind.noun();
+            return Err(Error::invalid(format!("{name} has no {noun}; `{}` shows the names", kind.list_command())));
+        }
+        let drops: String = doomed.iter().map(|found| Dialect::drop(&*self.dialect, &found.definition)).collect();
+        self.alter(name, format!("{}{drops}", self.dialect.preamble()), REMOVAL_WAIT).await
+    }
+
+    pub async fn list(&self) -> Result<Vec<Installed>> {
+        let mut all = Vec::new();
+        for found in self.dialect.found(self.store).await? {
+            let table = self.dialect.table(self.store, found.table()).await?;
+            let drift = report::drift(&*self.dialect, &found, table.as_ref());
+            all.push(Installed { drift, ..report::describe(&*self.dialect, &found.definition, found.table()) });
+        }
+        all.sort_by(|one, other| one.table.cmp(&other.table));
+        Ok(all)
+    }
+
+    async fn plan(&self, request: Request<'_>) -> Result<Plan> {
+        self.store.open().await?;
+        let name = request.table();
+        let table = self.dialect.table(self.store, name).await?.ok_or_else(|| no_such_table(name))?;
+        let definition = Definition::new(request, &table, &self.store.in_schema("outpour."))?;
+        let replaced = self.found_for(request.kind(), &table.name).await?;
+        let others = replaced.iter().map(|found| &found.definition).filter(|other| other.id != definition.id);
+        // Its own name is dropped in any case, so that a printed script can run twice.
+        let drops: String = others.chain([&definition]).map(|it| Dialect::drop(&*self.dialect, it)).collect();
+        let script = format!("{}{drops}{}", self.dialect.preamble(), self.dialect.create(&definition, &table));
+        Ok(Plan { table, definition, script })
+    }
+
+    /// Those that are on this table now, or were made for one of its name.
+    async fn found_for(&self, kind: Kind, table: &str) -> Result<Vec<Found>> {
+        let mut all = self.dialect.found(self.store).await?;
+        all.retain(|found| {
+            found.definition.kind() == kind && [found.table(), &found.definition.table].contains(&table)
+        });
+        Ok(all)
+    }
+
+    /// Writers queue behind a statement that waits for their table, so each try is short, with a longer pause after it.
+    async fn alter(&self, table: &str, script: String, wait: Duration) -> Result<()> {
+        let (script, started) = (self.dialect.reporting_busy(script), Instant::now());
+        loop {
+            match self.store.alter(script.clone()).await {
+                Err(error) if is_busy(&error) && started.elapsed() < wait => sleep(Duration::from_millis(400)).await,
+                Err(error) if is_busy(&error) => {
+                    return Err(Error::database(format!(
+                        "a long transaction or a vacuum has kept {table} locked for {}, so nothing was changed; \
+                         try again when it has ended",
+                        humantime::format_duration(wait)
+                    )));
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+pub(super) fn is_busy(error: &Error) -> bool {
+    error.to_string() == BUSY
+}

@@ -1,0 +1,192 @@
+//! Capture on PostgreSQL: for each table one function in the outbox's schema, which also holds the definition.
+
+mod function;
+
+use async_trait::async_trait;
+
+use super::{
+    definition::{Changes, Definition, Shape},
+    dialect::{BUSY, Column, Dialect, Found, Table},
+    events::{Spelling, fill},
+};
+use crate::{Result, store::sql::Sql};
+
+/// So that values are written in one way, whatever the writer's session prefers.
+const FORMATS: [&str; 5] = [
+    "timezone = 'UTC'",
+    "datestyle = 'ISO'",
+    "intervalstyle = 'iso_8601'",
+    "extra_float_digits = 1",
+    "bytea_output = 'hex'",
+];
+
+pub(super) struct Postgres {
+    /// The outbox's schema, with its dot.
+    schema: String,
+}
+
+impl Postgres {
+    pub fn new(store: &Sql) -> Self {
+        Self { schema: store.in_schema("outpour.") }
+    }
+
+    fn function(&self, definition: &Definition) -> String {
+        format!("{}{}()", self.schema, definition.id)
+    }
+}
+
+#[async_trait]
+impl Dialect for Postgres {
+    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>> {
+        Ok(store.catalog(include_str!("table.sql"), Some(name)).await?.pop())
+    }
+
+    async fn found(&self, store: &Sql) -> Result<Vec<Found>> {
+        store.catalog(include_str!("found.sql"), None).await
+    }
+
+    fn renamed<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column> {
+        table.columns.iter().find(|now| now.number == column.number && table.identity == found.definition.identity)
+    }
+
+    fn misordered(&self, found: &Found, table: &Table) -> Option<String> {
+        match (&found.definition.shape, &table.needs_row_triggers) {
+            (Shape::Changes(Changes { row_by_row: false, .. }), Some(reason)) => Some(format!(
+                "the table now has {reason}, so without row triggers events may be missed or out of order"
+            )),
+            _ => found.earlier_triggers.first().map(|name| {
+                format!("the trigger {name:?} fires first, so events may be out of order until it has a later name")
+            }),
+        }
+    }
+
+    fn blind_spot(&self) -> &'static str {
+        "TRUNCATE isn't one row's change, and emits nothing; use DELETE where consumers must know"
+    }
+
+    fn create(&self, definition: &Definition, table: &Table) -> String {
+        let function = self.function(definition);
+        // A plan that was made for a bulk statement is kept for the small ones, which must not each be compiled.
+        let settings = ["search_path = pg_catalog, pg_temp", "jit = off"].iter().chain(&FORMATS);
+        let mut script = format!(
+            "create function {function} returns trigger language plpgsql security definer\n{}as {};\n\
+             revoke all on function {function} from public;\n",
+            settings.map(|setting| format!("set {setting}\n")).collect::<String>(),
+            dollar_quoted(&self.body(definition, table)),
+        );
+        let is_set_based = matches!(definition.shape, Shape::Changes(Changes { row_by_row: false, .. }));
+        if !is_set_based {
+            // Whoever adds a partition gives it these triggers, and needs the right to.
+            script += &format!("grant execute on function {function} to {};\n", self.identifier(&table.owner));
+        }
+        for holder in [&table.name].into_iter().chain(&table.heirs) {
+            for &operation in definition.operations() {
+                let level = match operation {
+                    "insert" if is_set_based => "referencing new table as new_rows for each statement",
+                    "update" if is_set_based => {
+                        "referencing old table as old_rows new table as new_rows for each statement"
+                    }
+                    // Deletes always: a statement trigger for one in a WITH can fire after the insert that reuses its key.
+                    _ => "for each row",
+                };
+                let name = self.identifier(&definition.trigger(operation));
+                script += &format!(
+                    "create trigger {name} after {operation} on {holder}\n  {level} execute function {function};\n"
+                );
+            }
+        }
+        script
+    }
+
+    fn drop(&self, definition: &Definition) -> String {
+        format!("drop function if exists {} cascade;\n", self.function(definition))
+    }
+
+    fn preamble(&self) -> &'static str {
+        "-- Writers queue behind a statement that waits for their table. If this times out, run it again.\n\
+         set local lock_timeout = '100ms';\n"
+    }
+
+    fn reporting_busy(&self, script: String) -> String {
+        let block = format!(
+            "begin execute {}; exception when lock_not_available or deadlock_detected then raise '{BUSY}'; end",
+            dollar_quoted(&script)
+        );
+        format!("do {}", dollar_quoted(&block))
+    }
+
+    fn backfill(&self, changes: &Changes, table: &Table, after: Option<&str>, rows: usize) -> (String, &'static str) {
+        let each = |template: &str, between: &str| {
+            let filled = |name: &String| fill(template, &[("column", &self.column("r", name))]);
+            table.order(changes).iter().map(filled).collect::<Vec<_>>().join(between)
+        };
+        let order = each("{column}", ", ");
+        let after = after.map_or("true".into(), |after| format!("({order}) > ({after})"));
+        let with_batch = format!("with batch as (select r.* from {} r where {after} and ({order}) <= (", table.name);
+        let record = format!(") order by {order} for share) {}", self.record_rows(changes, "created", "batch"));
+        let block = fill(
+            include_str!("batch.sql"),
+            &[
+                ("table", &table.name),
+                ("order", &order),
+                ("descending", &each("{column} desc", ", ")),
+                ("place", &each("quote_literal({column})", " || ', ' || ")),
+                ("after", &after),
+                ("rows", &rows.to_string()),
+                ("with_batch", &dollar_quoted(&with_batch)),
+                ("record", &dollar_quoted(&record)),
+            ],
+        );
+        // The wait is far below `deadlock_timeout`, so that in a deadlock with a writer it is the batch that gives way.
+        let settings = ["lock_timeout = '20ms'", "idle_in_transaction_session_timeout = '5s'", "row_security = off"];
+        let settings: String =
+            settings.iter().chain(&FORMATS).map(|setting| format!("set local {setting};\n")).collect();
+        (format!("{settings}do {}", dollar_quoted(&block)), "select current_setting('outpour_backfill.batch')")
+    }
+}
+
+impl Spelling for Postgres {
+    fn log(&self) -> String {
+        format!("{}events", self.schema)
+    }
+
+    /// Means the same whatever `standard_conforming_strings` is in the writer's session.
+    fn literal(&self, text: &str) -> String {
+        let prefix = if text.contains('\\') { "E" } else { "" };
+        format!("{prefix}'{}'", text.replace('\\', r"\\").replace('\'', "''"))
+    }
+
+    fn json(&self, value: &str) -> String {
+        format!("coalesce(to_json({value})::text, 'null')")
+    }
+
+    /// The column's own collation might take two texts for one.
+    fn text(&self, value: &str) -> String {
+        format!(r#"({value}::text collate "default")"#)
+    }
+
+    fn bytes_in(&self, text: &str) -> String {
+        format!("octet_length({text})")
+    }
+
+    fn shortened(&self, key: &str) -> String {
+        format!("left({key}, 200) || '#' || encode(sha256(convert_to({key}, 'UTF8')), 'hex')")
+    }
+
+    fn differs(&self) -> &'static str {
+        "is distinct from"
+    }
+
+    fn fence(&self) -> &'static str {
+        "offset 0"
+    }
+}
+
+/// With a tag that the text doesn't have, even at its very end.
+fn dollar_quoted(text: &str) -> String {
+    let mut tag = String::from("$sql");
+    while text.contains(&tag) {
+        tag.push('_');
+    }
+    format!("{tag}${text}{tag}$")
+}

@@ -1,0 +1,207 @@
+//! What is installed, and how it has drifted from its table.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{
+    definition::{Definition, Shape},
+    dialect::{Column, Dialect, Found, Table},
+};
+
+/// What a table's triggers emit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Kind {
+    /// Its changes: see [`Capture`](super::Capture).
+    Capture,
+    /// Its new rows: see [`Adoption`](super::Adoption).
+    Adoption,
+}
+
+impl Kind {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Capture => "capture",
+            Self::Adoption => "adoption",
+        }
+    }
+
+    pub(super) fn list_command(self) -> &'static str {
+        match self {
+            Self::Capture => "outpour capture list",
+            Self::Adoption => "outpour adopt --list",
+        }
+    }
+}
+
+/// A capture or an adoption that is in the database.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Installed {
+    /// Which of the two.
+    pub kind: Kind,
+    /// The table's name now.
+    pub table: String,
+    /// What a capture's types start with.
+    pub type_prefix: Option<String>,
+    /// The columns that events are made of, by the names that they had when it was added.
+    pub columns: Vec<String>,
+    /// The columns of the key.
+    pub key: Vec<String>,
+    /// Empty if all is well.
+    pub drift: Vec<Drift>,
+    /// The changes that no trigger sees, such as `TRUNCATE`. Worth saying, but not a fault.
+    pub blind_spot: Option<String>,
+    /// How many rows a backfill has just emitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfilled: Option<u64>,
+}
+
+/// A way in which a table has changed under its triggers.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Drift {
+    /// In words, with what it does to events.
+    pub problem: String,
+    /// The command that puts it right, for the same database and schema.
+    pub fix: String,
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}; run: {}", self.problem, self.fix)
+    }
+}
+
+pub(super) fn describe(dialect: &dyn Dialect, definition: &Definition, table: &str) -> Installed {
+    let (type_prefix, columns, key) = match &definition.shape {
+        Shape::Changes(it) => (Some(it.type_prefix.clone()), it.columns.clone(), it.key.clone()),
+        Shape::Outbox(it) => (None, definition.reads.iter().map(|it| it.name.clone()).collect(), vec![it.key.clone()]),
+    };
+    let (kind, table) = (definition.kind(), table.to_owned());
+    let blind_spot = (kind == Kind::Capture).then(|| dialect.blind_spot().into());
+    Installed { kind, table, type_prefix, columns, key, drift: Vec::new(), blind_spot, backfilled: None }
+}
+
+pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>) -> Vec<Drift> {
+    let definition = &found.definition;
+    let Some(table) = table else {
+        let remove = if definition.kind() == Kind::Capture { "capture remove" } else { "adopt --undo" };
+        let fix = format!("outpour {remove} {}", shell_word(&definition.table));
+        return vec![Drift { problem: "the table is gone".into(), fix }];
+    };
+    let now = |column: &Column| table.column(&column.name).or_else(|| dialect.renamed(found, table, column));
+    let name_now = |name: &str| Some(&*now(definition.reads.iter().find(|column| column.name == name)?)?.name);
+    let again = command(definition, table, name_now);
+
+    let mut harmless = Vec::new();
+    if table.name != definition.table {
+        harmless.push(format!("the table was renamed from {}; its events keep their type", definition.table));
+    }
+    harmless.extend(definition.reads.iter().filter_map(|column| changed(column, now(column))));
+    harmless.extend(dialect.misordered(found, table));
+    let owner = found.powerless_owner.iter();
+    harmless.extend(owner.map(|role| format!("the triggers run as {role}, who may not record events, so writes fail")));
+
+    // What was missed meanwhile can only be made up for with the rows as they are now.
+    let catch_up = if definition.kind() == Kind::Capture { format!("{again} --backfill") } else { again.clone() };
+    let losing = silent_triggers(found, table).into_iter().map(|problem| Drift { problem, fix: catch_up.clone() });
+    losing.chain(harmless.into_iter().map(|problem| Drift { problem, fix: again.clone() })).collect()
+}
+
+fn changed(then: &Column, now: Option<&Column>) -> Option<String> {
+    let name = &then.name;
+    Some(match now {
+        None => format!("the column {name:?} is gone, so events lack its value"),
+        Some(now) if now.name != *name => {
+            format!(
+                "the column {name:?} was renamed to {:?}; events keep the old name until it is added again",
+                now.name
+            )
+        }
+        Some(now) if now.declared_type != then.declared_type => {
+            format!(
+                "the column {name:?} changed from {} to {}, and events with it",
+                then.declared_type, now.declared_type
+            )
+        }
+        Some(_) => return None,
+    })
+}
+
+fn silent_triggers(found: &Found, table: &Table) -> Vec<String> {
+    let definition = &found.definition;
+    if found.triggers.is_empty() {
+        return vec!["its triggers are gone, as they are after a table is rebuilt, so it emits nothing".into()];
+    }
+    let mut problems = Vec::new();
+    for holder in [&table.name].into_iter().chain(&table.partitions).chain(&table.heirs) {
+        for (state, enabled) in [("missing", None), ("disabled", Some(false))] {
+            let is_so = |operation: &&str| {
+                let name = definition.trigger(operation);
+                found.triggers.iter().find(|it| it.table == *holder && it.name == name).map(|it| it.enabled) == enabled
+            };
+            let operations: Vec<_> = definition.operations().iter().copied().filter(is_so).collect();
+            if !operations.is_empty() {
+                let operations = operations.join(", ");
+                problems.push(format!("on {holder} the trigger for {operations} is {state}, so events are lost"));
+            }
+        }
+    }
+    problems
+}
+
+/// The command that installs the same again, with the columns as they are named now.
+fn command<'a>(definition: &Definition, table: &Table, name_now: impl Fn(&str) -> Option<&'a str>) -> String {
+    let flag = |flag: &str, value: &str| {
+        format!(" --{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
+    };
+    let list = |name: &str, columns: &[String]| {
+        let columns: Vec<_> = columns.iter().filter_map(|column| name_now(column)).collect();
+        match &*columns {
+            [] => flag(name, "COLUMN"),
+            _ if columns.concat().contains(',') => columns.iter().map(|column| flag(name, column)).collect(),
+            _ => flag(name, &columns.join(",")),
+        }
+    };
+    let target = shell_word(&table.name);
+    match &definition.shape {
+        Shape::Changes(changes) => {
+            let key_now: Option<Vec<_>> = changes.key.iter().map(|column| name_now(column)).collect();
+            let is_default = !table.primary_key.is_empty()
+                && key_now.is_none_or(|key| key == table.primary_key && !table.key_is_deferrable);
+            format!(
+                "outpour capture add {target}{}{}{}{}",
+                list("columns", &changes.columns),
+                if is_default { String::new() } else { list("key", &changes.key) },
+                if changes.type_prefix == table.bare_name { String::new() } else { flag("type", &changes.type_prefix) },
+                if changes.asked_for_row_triggers { " --row-triggers" } else { "" },
+            )
+        }
+        Shape::Outbox(outbox) => {
+            let parts = [
+                ("id-column", "id", &outbox.id),
+                ("aggregate-type-column", "aggregatetype", &outbox.aggregate_type),
+                ("key-column", "aggregateid", &outbox.key),
+                ("type-column", "type", &outbox.event_type),
+                ("payload-column", "payload", &outbox.payload),
+            ];
+            let columns = parts.into_iter().filter_map(|(name, usual, column)| {
+                Some(name_now(column).unwrap_or("COLUMN")).filter(|now| *now != usual).map(|now| flag(name, now))
+            });
+            let header =
+                |(name, column): &(String, String)| Some(flag("header", &format!("{name}={}", name_now(column)?)));
+            let flags: String = columns.chain(outbox.more_headers.iter().filter_map(header)).collect();
+            format!("outpour adopt {target}{flags}")
+        }
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.,=".contains(c)) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
