@@ -1,0 +1,74 @@
+//! Capture on PostgreSQL while the table changes under it.
+
+use super::TICKETS;
+use crate::shell::Shell;
+
+#[tokio::test]
+async fn an_open_session_goes_on_emitting_through_changes_of_columns() {
+    for flags in ["", "--row-triggers"] {
+        let shell = Shell::on_postgres().await.with_tables(TICKETS).await;
+        shell.run(&format!("capture add tickets --columns title,status {flags}")).await.ok();
+        let session = shell.pg().connect().await;
+        let (whole, partial) = (r#"{"title":"1","status":"s"}"#, r#"{"title":1,"status":null}"#);
+        for (change, image, ending) in [
+            ("select", whole, ""),
+            ("alter table tickets alter id type bigint", whole, ""),
+            ("alter table tickets rename title to subject", whole, ""),
+            (
+                "alter table tickets alter subject type int using 1, drop status, add token text",
+                partial,
+                r#","missing":["status"]"#,
+            ),
+        ] {
+            shell.app(change).await;
+            let writes = "insert into tickets values (1, '1', 's'), (2, '1', 's'); update tickets set password = 'p';
+                          update tickets set id = 3 where id = 2; delete from tickets";
+            session.batch_execute(writes).await.unwrap();
+            let created = |key| format!(r#"tickets.created {key} {{"before":null,"after":{image}{ending}}}"#);
+            let deleted = |key| format!(r#"tickets.deleted {key} {{"before":{image},"after":null{ending}}}"#);
+            let expected = [created(1), created(2), deleted(2), created(3), deleted(1), deleted(3)];
+            assert_eq!(shell.take_events().await, expected, "{change} {flags}");
+        }
+        assert!(shell.run("capture list").await.ok().stdout.contains("changed from integer to bigint"));
+        shell.fix_drift("capture list", "\"status\" is gone").await;
+    }
+}
+
+#[tokio::test]
+async fn a_rename_after_the_writers_snapshot_does_not_fail_it() {
+    let shell = Shell::on_postgres().await.with_captured_tickets().await;
+    let session = shell.pg().connect().await;
+    session.batch_execute("begin isolation level repeatable read; select 1").await.unwrap();
+    shell.app("alter table tickets rename title to subject").await;
+    session.batch_execute("insert into tickets values (1, 'a'); commit").await.unwrap();
+    assert_eq!(shell.take("data").await, [r#"{"before":null,"after":{"title":"a","status":null}}"#]);
+}
+
+#[tokio::test]
+async fn without_its_key_column_a_table_emits_events_without_a_key() {
+    let shell = Shell::on_postgres().await.with_captured_tickets().await;
+    shell
+        .app("alter table tickets drop id; insert into tickets values ('a'), ('b'); update tickets set status = 's'")
+        .await;
+    let events = shell.take("type || coalesce(key, '') || (data::json -> 'missing')").await;
+    assert_eq!(events, ["created", "created", "updated", "updated"].map(|verb| format!(r#"tickets.{verb}["id"]"#)));
+}
+
+/// As after a restore, where columns have other numbers.
+#[tokio::test]
+async fn on_a_copy_of_the_table_no_other_column_is_taken_for_a_lost_one() {
+    let shell = Shell::on_postgres().await.with_tables(TICKETS).await;
+    let script = shell.run("capture add tickets --columns status --print").await.ok().stdout;
+    shell.app("drop table tickets; create table tickets (id int primary key, status text, password text)").await;
+    shell.app(&format!("{script} alter table tickets drop status; insert into tickets values (1, 'secret')")).await;
+    assert_eq!(shell.take("data").await, [r#"{"before":null,"after":{"status":null},"missing":["status"]}"#]);
+}
+
+#[tokio::test]
+async fn a_disabled_trigger_is_reported() {
+    let shell = Shell::on_postgres().await.with_captured_tickets().await;
+    shell.app("alter table tickets disable trigger user; insert into tickets (id) values (1)").await;
+    shell.run("capture list").await.exits(0, "TRUNCATE isn't one row's change");
+    shell.fix_drift("capture list", "is disabled").await;
+    assert_eq!(shell.take_verbs().await, "created 1");
+}
