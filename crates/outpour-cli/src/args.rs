@@ -103,6 +103,11 @@ pub enum Command {
     Inbox(Inbox),
     /// Run a small shop, a flaky receiver and the dashboard, on a throw-away database
     Demo(crate::commands::demo::Demo),
+    /// Emit a table's changes from triggers, with no change to the application
+    #[command(subcommand)]
+    Capture(crate::commands::capture::Capture),
+    /// Emit what an application inserts into its own outbox table, such as one that Debezium reads
+    Adopt(crate::commands::adopt::Adopt),
 }
 
 #[derive(clap::Args)]

@@ -198,7 +198,11 @@ impl Database {
         self.store.set_inbox_retention(retention).await.map_err(|error| self.named(error))
     }
 
-    fn named(&self, error: Error) -> Error {
+    pub(crate) fn store(&self) -> &Sql {
+        &self.store
+    }
+
+    pub(crate) fn named(&self, error: Error) -> Error {
         Error::new(error.kind(), format!("database {self}: {error}"))
     }
 }

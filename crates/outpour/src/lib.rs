@@ -45,6 +45,8 @@
 #![warn(missing_docs)]
 
 pub mod admin;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod capture;
 mod clock;
 pub mod consume;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]

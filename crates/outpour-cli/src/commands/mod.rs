@@ -1,7 +1,9 @@
 //! One file for each command or family of them, and `deliver` and `signals` for what `publish` and `run` share.
 
+pub mod adopt;
 mod bulk;
 mod cancel;
+pub mod capture;
 mod dead;
 mod deliver;
 pub mod demo;
@@ -25,6 +27,8 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Run(args) => run::run(setup, &args).await,
         Command::Migrate(args) => migrate::migrate(&setup, &args).await,
         Command::Inbox(args) => inbox::inbox(&setup, args).await,
+        Command::Capture(args) => capture::capture(&setup, args).await,
+        Command::Adopt(args) => adopt::adopt(&setup, args).await,
         Command::Status => status::status(&setup).await,
         Command::Doctor => doctor::doctor(&setup).await,
         Command::Trace(args) => find::trace(&setup, &args).await,

@@ -2,6 +2,7 @@
 
 mod api;
 mod brokers;
+mod capture;
 mod config;
 mod dashboard;
 mod dead_letters;

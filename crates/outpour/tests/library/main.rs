@@ -1,5 +1,6 @@
 //! The library as an application sees it.
 
+mod adopting;
 mod consumers;
 mod durable;
 mod emit;

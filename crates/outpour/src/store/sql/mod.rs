@@ -1,6 +1,7 @@
 //! The store on a SQL database. The statements stand once, by subject, and a dialect runs them.
 
 mod append;
+mod catalog;
 mod checks;
 mod dead;
 mod destinations;
