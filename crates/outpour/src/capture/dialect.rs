@@ -49,7 +49,6 @@ pub(super) trait Dialect: Send + Sync {
 /// A table as the catalog describes it now.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
 pub(super) struct Table {
     /// Unambiguous. On PostgreSQL it has the schema, and quotes where SQL needs them.
     pub name: String,
@@ -71,6 +70,7 @@ pub(super) struct Table {
     pub identity: String,
     pub oid: String,
     pub owner: String,
+    pub outbox_owner: String,
     /// The right that this role lacks to add triggers, and to backfill.
     pub lacks: Option<String>,
     pub backfill_lacks: Option<String>,

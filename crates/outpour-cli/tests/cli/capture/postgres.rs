@@ -190,3 +190,14 @@ async fn a_domain_that_refuses_null_fails_no_statement() {
         .await;
     assert_eq!(shell.take_verbs().await, "created 1, created 2, updated 1");
 }
+
+#[tokio::test]
+async fn another_roles_capture_does_not_keep_the_owner_from_granting() {
+    let shell = Shell::on_postgres().await.with_tables(TICKETS).await;
+    let role = format!("admin_{}", shell.pg().name);
+    shell.pg().create_role(&role).await;
+    shell.run(&format!("migrate --grant {role}")).await.ok();
+    shell.sql(&format!("grant create on schema outpour to {role}; alter table tickets owner to {role}")).await.unwrap();
+    shell.run(&format!("capture add tickets --all-columns --database {}", shell.pg().url_for(&role))).await.ok();
+    shell.run(&format!("migrate --grant-relay {role}")).await.ok();
+}

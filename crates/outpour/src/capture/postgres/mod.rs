@@ -75,10 +75,9 @@ impl Dialect for Postgres {
             dollar_quoted(&self.body(definition, table)),
         );
         let is_set_based = matches!(definition.shape, Shape::Changes(Changes { row_by_row: false, .. }));
-        if !is_set_based {
-            // Whoever adds a partition gives it these triggers, and needs the right to.
-            script += &format!("grant execute on function {function} to {};\n", self.identifier(&table.owner));
-        }
+        // The one needs this to add a partition, and the other to grant anything on all the schema's functions.
+        let owners = [&table.owner, &table.outbox_owner].map(|role| self.identifier(role));
+        script += &format!("grant execute on function {function} to {};\n", owners.join(", "));
         for holder in [&table.name].into_iter().chain(&table.heirs) {
             for &operation in definition.operations() {
                 let level = match operation {

@@ -18,6 +18,8 @@ select json_build_object(
   'oid', t.oid,
   'identity', t.oid || ' on ' || (pg_control_system()).system_identifier,
   'owner', pg_get_userbyid(relowner),
+  'outbox_owner', (select pg_get_userbyid(relowner) from pg_class where relname = 'events'
+                   and relnamespace = (select oid from pg_namespace where nspname = 'outpour')),
   'unfit', case
     when relkind in ('v', 'm') then 'a view, which has no changes of its own'
     when relkind not in ('r', 'p') then 'not an ordinary table'
