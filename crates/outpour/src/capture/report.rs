@@ -8,6 +8,7 @@ use super::{
     definition::{Definition, Shape},
     dialect::{Column, Dialect, Found, Table},
 };
+use crate::admin::{Finding, Level};
 
 /// What a table's triggers emit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -59,10 +60,24 @@ pub struct Installed {
     pub backfilled: Option<u64>,
 }
 
+impl Installed {
+    /// For a report on the outbox's health: that it is in place, with its blind spot, or each way in which it has drifted.
+    pub fn findings(&self) -> Vec<Finding> {
+        let about = format!("{} of {}", self.kind.noun(), self.table);
+        if self.drift.is_empty() {
+            let blind_spot = self.blind_spot.as_ref().map(|words| format!("; {words}")).unwrap_or_default();
+            return vec![Finding::ok(about, format!("matches its table{blind_spot}"))];
+        }
+        self.drift.iter().map(|it| Finding::new(it.level, &about, &it.problem, format!("run `{}`", it.fix))).collect()
+    }
+}
+
 /// A way in which a table has changed under its triggers.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Drift {
+    /// A problem if events are lost or writes fail, and otherwise a warning.
+    pub level: Level,
     /// In words, with what it does to events.
     pub problem: String,
     /// The command that puts it right, for the same database and schema.
@@ -90,31 +105,38 @@ pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>)
     let Some(table) = table else {
         let remove = if definition.kind() == Kind::Capture { "capture remove" } else { "adopt --undo" };
         let fix = format!("outpour {remove} {}", shell_word(&definition.table));
-        return vec![Drift { problem: "the table is gone".into(), fix }];
+        return vec![Drift { level: Level::Warning, problem: "the table is gone".into(), fix }];
     };
     let now = |column: &Column| table.column(&column.name).or_else(|| dialect.renamed(found, table, column));
     let name_now = |name: &str| Some(&*now(definition.reads.iter().find(|column| column.name == name)?)?.name);
     let again = command(definition, table, name_now);
 
-    let mut harmless = Vec::new();
-    if table.name != definition.table {
-        harmless.push(format!("the table was renamed from {}; its events keep their type", definition.table));
-    }
-    harmless.extend(definition.reads.iter().filter_map(|column| changed(column, now(column))));
-    harmless.extend(dialect.misordered(found, table));
-    let owner = found.powerless_owner.iter();
-    harmless.extend(owner.map(|role| format!("the triggers run as {role}, who may not record events, so writes fail")));
-
     // What was missed meanwhile can only be made up for with the rows as they are now.
     let catch_up = if definition.kind() == Kind::Capture { format!("{again} --backfill") } else { again.clone() };
-    let losing = silent_triggers(found, table).into_iter().map(|problem| Drift { problem, fix: catch_up.clone() });
-    losing.chain(harmless.into_iter().map(|problem| Drift { problem, fix: again.clone() })).collect()
+
+    let mut all = Vec::new();
+    let mut note = |level, problem, fix: &str| all.push(Drift { level, problem, fix: fix.into() });
+    for problem in silent_triggers(found, table) {
+        note(Level::Problem, problem, &catch_up);
+    }
+    if let Some(role) = &found.powerless_owner {
+        note(Level::Problem, format!("the triggers run as {role}, who may not record events, so writes fail"), &again);
+    }
+    if table.name != definition.table {
+        let problem = format!("the table was renamed from {}; its events keep their type", definition.table);
+        note(Level::Warning, problem, &again);
+    }
+    let columns = definition.reads.iter().filter_map(|column| changed(column, now(column)));
+    for problem in columns.chain(dialect.misordered(found, table)) {
+        note(Level::Warning, problem, &again);
+    }
+    all
 }
 
 fn changed(then: &Column, now: Option<&Column>) -> Option<String> {
     let name = &then.name;
     Some(match now {
-        None => format!("the column {name:?} is gone, so events lack its value"),
+        None => format!("the column {name:?} is gone, so events lack its value (if it was renamed, add its new name)"),
         Some(now) if now.name != *name => {
             format!(
                 "the column {name:?} was renamed to {:?}; events keep the old name until it is added again",

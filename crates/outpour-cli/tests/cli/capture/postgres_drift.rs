@@ -1,5 +1,7 @@
 //! Capture on PostgreSQL while the table changes under it.
 
+use outpour::admin::{Finding, Level};
+
 use super::TICKETS;
 use crate::shell::Shell;
 
@@ -71,4 +73,16 @@ async fn a_disabled_trigger_is_reported() {
     shell.run("capture list").await.exits(0, "TRUNCATE isn't one row's change");
     shell.fix_drift("capture list", "is disabled").await;
     assert_eq!(shell.take_verbs().await, "created 1");
+}
+
+#[tokio::test]
+async fn findings_tell_of_truncate_and_of_lost_events() {
+    let shell = Shell::on_postgres().await.with_captured_tickets().await;
+    let database = outpour::Database::new(&shell.pg().url()).unwrap();
+    let finding = async || database.captures().await.unwrap()[0].findings().remove(0);
+    assert!(finding().await.message.starts_with("matches its table; TRUNCATE isn't one row's change"));
+    shell.app("alter table tickets disable trigger user").await;
+    let Finding { level, fix, .. } = finding().await;
+    let command = "run `outpour capture add public.tickets --columns title,status --backfill`";
+    assert_eq!((level, fix.as_deref()), (Level::Problem, Some(command)));
 }
