@@ -26,7 +26,7 @@ select json_build_object(
     when nspname in ('pg_catalog', 'information_schema') then 'part of the catalog'
     when exists (select from pg_class where relnamespace = t.relnamespace and relname = 'parked_keys')
       and (nspname ~ 'outpour$' or relname in ('meta', 'events', 'destinations', 'lanes', 'open_ranges', 'parked',
-        'parked_keys', 'members', 'eras', 'purged', 'inbox', 'inbox_latest', 'scheduled'))
+        'parked_keys', 'members', 'eras', 'purged', 'inbox', 'inbox_latest', 'scheduled', 'idempotency_keys'))
       then 'part of an outbox, which can''t capture itself'
   end,
   'columns', array(
