@@ -96,3 +96,12 @@ async fn an_application_may_only_emit_and_a_relay_needs_no_ddl() {
     shell.run(&format!("dead replay --all --yes {as_relay}")).await.ok();
     assert_eq!(receiver.accepted(), ["1"]);
 }
+
+#[tokio::test]
+async fn an_outbox_works_beside_a_publication_for_all_tables() {
+    let shell = Shell::on_postgres().await;
+    shell.pg().execute("create publication everything for all tables").await;
+    shell.configure("stdout", "shards = 2");
+    assert_eq!(shell.run(&format!("publish {TICKETS} --to d")).await.ok().json_lines().len(), 7);
+    shell.run("forget d").await.ok();
+}

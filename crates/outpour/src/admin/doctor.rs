@@ -75,7 +75,8 @@ impl crate::Database {
         let examining = async {
             self.ready(false).await?;
             let mut findings = self.checks().await?;
-            // Without its rights there is no more to be seen.
+            findings.extend(self.captures().await?.iter().flat_map(crate::capture::Installed::findings));
+ // Without its rights there is no more to be seen.
             match crate::Options::default().unopened(self).examine().await {
                 Err(error) if findings.iter().all(|it| it.level < Level::Problem) => return Err(error),
                 found => findings.extend(found.unwrap_or_default()),

@@ -1,6 +1,9 @@
 -- Version 2: several relays, shards, and what operators need. A relay that knows only version 1 works with it until a
 -- destination is split into shards.
 
+-- It has no key, so beside a publication for all tables it could not be updated.
+alter table outpour.meta replica identity full;
+
 alter table outpour.destinations
   add shards bigint not null default 1, -- how many lanes it should have
   add paused bigint not null default 0,
