@@ -55,7 +55,7 @@ impl Error {
         Self { kind: ErrorKind::Closed, message: "the outbox's writer has been shut down".into(), source: None }
     }
 
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self { source: Some(Arc::new(source)), ..self }
     }

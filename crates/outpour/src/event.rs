@@ -176,7 +176,7 @@ impl Event {
     }
 
     /// The payload, if a text column can hold it.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub(crate) fn data_as_text(&self) -> Option<&str> {
         str::from_utf8(self.data.as_ref()?).ok().filter(|text| !text.contains('\0'))
     }

@@ -45,7 +45,7 @@
 pub mod admin;
 mod clock;
 pub mod consume;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 mod database;
 mod dead_letter;
 mod destination;
@@ -66,7 +66,7 @@ mod tls;
 mod wire;
 
 pub use async_trait::async_trait;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use database::{Access, Database, Migrated};
 pub use dead_letter::{DeadLetter, DeadLetterWindow};
 pub use destination::{Destination, OnDead, Start};
@@ -76,10 +76,10 @@ pub use event::Event;
 pub use message::{Message, Outcome};
 pub use options::Options;
 pub use outbox::{Outbox, Recording};
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use produce::emit::Transaction;
 pub use produce::{Deferred, Fate, PublishError, Publisher, Receipt, Stats};
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use relay::Source;
 pub use relay::{Left, Outboxes, Relay, RelayBuilder};
 pub use {jiff::Timestamp, uuid::Uuid};

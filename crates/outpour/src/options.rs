@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 use crate::Database;
 use crate::{DeadLetterWindow, Error, Outbox, Result, store::Memory};
 
@@ -52,7 +52,7 @@ impl Options {
     }
 
     /// Like [`Outbox::connect`].
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub async fn connect(self, database: &Database) -> Result<Outbox> {
         self.validate()?;
         database.migrate().await?;
@@ -60,7 +60,7 @@ impl Options {
     }
 
     /// Opens an outbox whose tables must be up to date already. A SQLite file is put in WAL mode.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub async fn open(self, database: &Database) -> Result<Outbox> {
         self.validate()?;
         database.ready(false).await.map(|()| self.unopened(database))

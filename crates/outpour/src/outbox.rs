@@ -22,7 +22,7 @@ pub struct Outbox {
     /// How many relays have been started and not shut down.
     pub(crate) relays: Arc<AtomicUsize>,
     pub(crate) tenant: Option<Arc<str>>,
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub(crate) target: Option<crate::produce::emit::Target>,
 }
 
@@ -30,7 +30,7 @@ impl Outbox {
     /// Opens the outbox at a `postgres://` URL or in a SQLite file, creating or upgrading its tables.
     ///
     /// It has connections of its own. See [`Options`] and [`Database`](crate::Database) for more control.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub async fn connect(address: &str) -> Result<Self> {
         Options::default().connect(&crate::Database::new(address)?).await
     }
@@ -58,7 +58,7 @@ impl Outbox {
             fallback,
             relays: Arc::default(),
             tenant: None,
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            #[cfg(feature = "sql")]
             target: None,
         }
     }

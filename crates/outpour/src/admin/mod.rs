@@ -64,7 +64,7 @@ impl Console {
     }
 
     /// For the databases of [sources](crate::Source). It doesn't connect, so one that is away is no error yet.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub fn on(databases: &[crate::Database]) -> Self {
         Self::new(databases.iter().map(|database| crate::Options::default().unopened(database)).collect())
     }

@@ -1,11 +1,11 @@
 //! For those who receive events: checking a webhook, and making a duplicate harmless.
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 mod inbox;
 #[cfg(feature = "http")]
 mod webhook;
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use inbox::Inbox;
 use serde::Serialize;
 #[cfg(feature = "http")]

@@ -2,7 +2,7 @@
 
 mod activity;
 mod deferred;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub(crate) mod emit;
 mod publish;
 mod publisher;

@@ -18,13 +18,13 @@ use crate::Outbox;
 pub(super) struct Found {
     pub outbox: Outbox,
     /// If it has yet to be opened, and whether to migrate it first.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub database: Option<(crate::Database, bool)>,
     /// It was made while the relay ran, so nothing in it is from before a destination's start.
     pub is_new: bool,
 }
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 impl Found {
     pub fn database(&self) -> Option<&crate::Database> {
         self.database.as_ref().map(|(database, _)| database)
@@ -90,7 +90,7 @@ impl Dispatcher {
     async fn follow(&mut self, plan: &Plan) {
         match &plan.origin {
             Origin::Outbox(outbox) => self.serve_only(outbox),
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            #[cfg(feature = "sql")]
             Origin::Sources(sources) => {
                 let finder = super::source::Finder::new(sources);
                 let serve = async {
@@ -109,7 +109,7 @@ impl Dispatcher {
     fn serve_only(&mut self, outbox: &Outbox) {
         let found = Found {
             outbox: outbox.clone(),
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            #[cfg(feature = "sql")]
             database: None,
             is_new: false,
         };

@@ -17,14 +17,14 @@ mod reshard;
 mod resume;
 mod retention;
 mod shutdown;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 mod source;
 mod steward;
 mod tenure;
 #[cfg(test)]
 pub(crate) mod tests;
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use self::source::Source;
 pub use self::{
     dispatcher::Outboxes,

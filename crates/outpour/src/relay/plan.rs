@@ -29,7 +29,7 @@ pub struct RelayBuilder {
 #[derive(Clone)]
 pub(super) enum Origin {
     Outbox(Outbox),
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     Sources(Vec<super::Source>),
 }
 
@@ -52,7 +52,7 @@ impl Origin {
     fn outbox(&self) -> Option<&Outbox> {
         match self {
             Self::Outbox(outbox) => Some(outbox),
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            #[cfg(feature = "sql")]
             Self::Sources(_) => None,
         }
     }

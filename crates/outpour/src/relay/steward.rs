@@ -71,7 +71,7 @@ impl Steward {
         stop: Stop,
     ) {
         let store = found.outbox.store.clone();
-        #[cfg(any(feature = "postgres", feature = "sqlite"))]
+        #[cfg(feature = "sql")]
         if let Some((database, migrate)) = &found.database {
             let opening = crate::persist::persist("open the outbox", || database.ready(*migrate));
             let Some(()) = stop.signal.run_until_cancelled(opening).await else { return };

@@ -11,7 +11,7 @@ mod log;
 mod memory;
 mod reader;
 mod registry;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub(crate) mod sql;
 
 use std::{any::Any, sync::Arc, time::Duration};
