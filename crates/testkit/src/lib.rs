@@ -3,6 +3,7 @@
 mod broker;
 mod checker;
 mod cluster;
+mod mysql;
 mod pgbouncer;
 mod postgres;
 mod process;
@@ -15,6 +16,7 @@ use std::{path::PathBuf, time::Duration};
 pub use broker::Broker;
 pub use checker::Checker;
 pub use cluster::Cluster;
+pub use mysql::{Mysql, MysqlServer};
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use process::{Process, Signal};
