@@ -27,7 +27,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Opens the outbox at a `postgres://` URL or in a SQLite file, creating or upgrading its tables.
+    /// Opens the outbox at a `postgres://` or `mysql://` URL or in a SQLite file, creating or upgrading its tables.
     ///
     /// It has connections of its own. See [`Options`] and [`Database`](crate::Database) for more control.
     #[cfg(feature = "sql")]
@@ -97,7 +97,7 @@ impl Outbox {
 
     /// Succeeds if the outbox's log can be read now. It has no time limit of its own.
     pub async fn ping(&self) -> Result<()> {
-        self.store.head().await.map(drop)
+        self.store.recorded().await.map(drop)
     }
 
     /// Starts a transaction for importing more events than fit in memory. On SQLite it holds the write lock until it ends.

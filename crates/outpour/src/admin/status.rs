@@ -164,7 +164,7 @@ impl Outbox {
 
     async fn statuses(&self, roster: &Roster, destinations: &[DestinationInfo]) -> Result<Status> {
         let itineraries = try_join_all(destinations.iter().map(|it| self.store.itinerary(&it.name))).await?;
-        let head = self.store.head().await?.seq;
+        let head = self.store.recorded().await?;
         // Destinations that stand at the same place share the count of what is ahead.
         let mut marks: Vec<_> = itineraries.iter().map(Itinerary::highest_mark).collect();
         marks.sort();

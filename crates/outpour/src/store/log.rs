@@ -37,8 +37,13 @@ pub(crate) trait Log {
     /// Commits a transaction id later than that of any transaction which has taken a number.
     async fn horizon(&self) -> Result<Xid>;
 
-    /// The highest visible row.
+    /// The highest visible row. No event that has committed comes after it.
     async fn head(&self) -> Result<Mark>;
+
+    /// About where the head is. It writes nothing, as finding the head may where events are staged.
+    async fn recorded(&self) -> Result<Seq> {
+        Ok(self.head().await?.seq)
+    }
 
     /// The numbers below `mark` that have no visible row. It reads the whole log.
     async fn missing_below(&self, mark: Seq) -> Result<Vec<Range<Seq>>>;
