@@ -36,9 +36,9 @@
 //!
 //! | feature | gives |
 //! |---|---|
-//! | `postgres` (default), `sqlite` | an outbox in that database |
+//! | `postgres` (default), `mysql`, `sqlite` | an outbox in that database |
 //! | `http` (default), `stdout`, `amqp`, `kafka`, `nats`, `redis` | that sink |
-//! | `sqlx-postgres`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
+//! | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
 
 #![warn(missing_docs)]
 

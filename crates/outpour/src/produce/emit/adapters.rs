@@ -14,16 +14,20 @@ fn outcome<T, E: std::error::Error + Send + Sync + 'static>(result: Result<T, E>
 }
 
 macro_rules! sqlx_adapter {
-    ($backend:ident, $connection:ident) => {
+    ($backend:ident, $database:ident, $connection:ident) => {
         impl Transaction for &mut sqlx::$connection {
             async fn run(self, bound: Bound) -> Result<u64> {
                 bound.suits(Backend::$backend, sqlx::Connection::is_in_transaction(self))?;
-                let query = sqlx::query(sqlx::AssertSqlSafe(bound.sql)).bind(bound.json).bind(bound.bytes);
-                outcome(query.execute(self).await, |done| done.rows_affected())
+                let mut rows = 0;
+                for sql in bound.statements() {
+                    let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(&bound.json).bind(&bound.bytes);
+                    rows = outcome(query.execute(&mut *self).await, |done| done.rows_affected())?;
+                }
+                Ok(rows)
             }
         }
 
-        impl Transaction for &mut sqlx::Transaction<'_, sqlx::$backend> {
+        impl Transaction for &mut sqlx::Transaction<'_, sqlx::$database> {
             fn run(self, bound: Bound) -> impl Future<Output = Result<u64>> + Send {
                 (&mut **self).run(bound)
             }
@@ -31,10 +35,12 @@ macro_rules! sqlx_adapter {
     };
 }
 
+#[cfg(feature = "sqlx-mysql")]
+sqlx_adapter!(Mysql, MySql, MySqlConnection);
 #[cfg(feature = "sqlx-postgres")]
-sqlx_adapter!(Postgres, PgConnection);
+sqlx_adapter!(Postgres, Postgres, PgConnection);
 #[cfg(feature = "sqlx-sqlite")]
-sqlx_adapter!(Sqlite, SqliteConnection);
+sqlx_adapter!(Sqlite, Sqlite, SqliteConnection);
 
 /// For drivers that need only `&tx`, so that `&mut tx` works with all.
 macro_rules! also_mutable {
@@ -78,12 +84,17 @@ impl Transaction for &sea_orm::DatabaseTransaction {
         use sea_orm::{ConnectionTrait, DbBackend, Statement};
         let theirs = self.get_database_backend();
         match theirs {
+            DbBackend::MySql => bound.suits(Backend::Mysql, true)?,
             DbBackend::Postgres => bound.suits(Backend::Postgres, true)?,
             DbBackend::Sqlite => bound.suits(Backend::Sqlite, true)?,
             other => return Err(Error::invalid(format!("an outbox can't be in {other:?}"))),
         }
-        let statement = Statement::from_sql_and_values(theirs, &*bound.sql, [bound.json.into(), bound.bytes.into()]);
-        outcome(self.execute_raw(statement).await, |done| done.rows_affected())
+        let mut rows = 0;
+        for sql in bound.statements() {
+            let statement = Statement::from_sql_and_values(theirs, sql, [(&bound.json).into(), (&*bound.bytes).into()]);
+            rows = outcome(self.execute_raw(statement).await, |done| done.rows_affected())?;
+        }
+        Ok(rows)
     }
 }
 #[cfg(feature = "sea-orm")]

@@ -8,12 +8,15 @@ use crate::{Error, Result, store};
 
 /// One statement, as each database has it.
 pub(crate) struct Sql {
+    /// May be several, with `;` between. Each gets both parameters, and the last one's rows count.
+    pub mysql: &'static str,
     pub postgres: &'static str,
     pub sqlite: &'static str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Backend {
+    Mysql,
     Postgres,
     Sqlite,
 }
@@ -35,12 +38,21 @@ pub struct Bound {
 
 impl Target {
     pub fn bind(&self, sql: &Sql, json: &impl Serialize, bytes: Vec<u8>) -> Result<Bound> {
-        let sql = self.store.in_schema(if self.backend == Backend::Postgres { sql.postgres } else { sql.sqlite });
+        let sql = self.store.in_schema(match self.backend {
+            Backend::Mysql => sql.mysql,
+            Backend::Postgres => sql.postgres,
+            Backend::Sqlite => sql.sqlite,
+        });
         Ok(Bound { backend: self.backend, sql, json: serde_json::to_string(json).map_err(Error::invalid)?, bytes })
     }
 }
 
 impl Bound {
+    /// Only MySQL's SQL is split: elsewhere a schema's name may have a `;`.
+    pub(super) fn statements(&self) -> Vec<&str> {
+        if self.backend == Backend::Mysql { self.sql.split(';').collect() } else { vec![&self.sql] }
+    }
+
     /// Checks what an adapter can tell about the connection that it was given.
     pub(super) fn suits(&self, backend: Backend, in_transaction: bool) -> Result<()> {
         if backend != self.backend {

@@ -8,6 +8,16 @@ use super::bound::{Bound, Sql, Target};
 use crate::{Error, Event, Result};
 
 const INSERT: Sql = Sql {
+// A parameter can be used only once there, and a subquery would cut it to 64 KiB. So every payload goes as bytes.
+mysql: "
+    insert into outpour_events (id, time, type, `key`, tenant, headers, content_type, data_bytes, json_checked)
+    with event as (select * from json_table(convert(? using utf8mb4), '$[*]' columns (
+      id char(36) path '$.id', time varchar(64) path '$.time', type text character set utf8mb4 path '$.type',
+      `key` text character set utf8mb4 path '$.key', tenant text character set utf8mb4 path '$.tenant',
+      headers text character set utf8mb4 path '$.headers', content_type text character set utf8mb4 path '$.content_type',
+      start int path '$.start', text int path '$.text', bytes int path '$.bytes')) given)
+    select id, time, type, `key`, tenant, headers, content_type, substr(cast(? as binary), start, coalesce(text, bytes)), true
+    from event",
 postgres: "
     insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
     select id, time, type, key, tenant, headers, content_type,

@@ -15,10 +15,10 @@ use crate::{Error, Event, Outbox, Result};
 ///
 /// | feature | pass |
 /// |---|---|
-/// | `sqlx-postgres`, `sqlx-sqlite` | `&mut tx`, or the `&mut PgConnection` or `&mut SqliteConnection` inside one |
+/// | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite` | `&mut tx`, or the connection inside one, such as `&mut PgConnection` |
 /// | `tokio-postgres` | `&tx` or `&mut tx` |
 /// | `diesel-async` | the `&mut AsyncPgConnection` that `transaction` hands you |
-/// | `sea-orm` | `&tx` or `&mut tx`, on PostgreSQL or SQLite |
+/// | `sea-orm` | `&tx` or `&mut tx`, on any database |
 /// | `rusqlite` | `&tx`, to [`Outbox::emit_blocking`] |
 ///
 /// A connection that isn't in a transaction is an error. A pool doesn't compile, since its event would commit on its own:
@@ -31,7 +31,7 @@ use crate::{Error, Event, Outbox, Result};
 #[diagnostic::on_unimplemented(
     message = "`emit` needs a reference to an open transaction, and `{Self}` isn't one",
     note = "begin a transaction and pass `&mut tx`; for an event that belongs to no write, use `publish`",
-    note = "each driver needs its feature: sqlx-postgres, sqlx-sqlite, tokio-postgres, diesel-async or sea-orm"
+    note = "each driver needs its feature: sqlx-postgres, sqlx-mysql, sqlx-sqlite, tokio-postgres, diesel-async or sea-orm"
 )]
 pub trait Transaction: Send {
     #[doc(hidden)]
