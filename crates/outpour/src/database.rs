@@ -36,11 +36,12 @@ pub struct Database {
     shown: String,
     schema: Option<String>,
     file: Option<PathBuf>,
-    /// The PostgreSQL URL, with its password.
+    backend: Backend,
+    /// A server's URL, with its password.
     url: Option<SecretString>,
 }
 
-/// What a PostgreSQL role is allowed.
+/// What a role or user of a database server is allowed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
@@ -60,16 +61,18 @@ pub struct Migrated {
 }
 
 impl Database {
-    /// Takes a `postgres://` URL, or the path of a SQLite file with or without `sqlite:` in front.
+    /// Takes a `postgres://`, `mysql://` or `mariadb://` URL, or the path of a SQLite file with or without `sqlite:` in front.
     pub fn new(address: &str) -> Result<Self> {
         Self::relative_to(address, Path::new(""))
     }
 
     /// Like [`Database::new`], with a relative path starting from `directory`.
     pub fn relative_to(address: &str, directory: &Path) -> Result<Self> {
-        let unknown = || Error::invalid("the database must be a postgres:// URL or the path of a SQLite file");
+        let unknown =
+            || Error::invalid("the database must be a postgres:// URL, a mysql:// URL or the path of a SQLite file");
         let path = match address.split_once(':') {
             Some(("postgres" | "postgresql", rest)) if rest.starts_with("//") => return Self::postgres(address),
+            Some(("mysql" | "mariadb", rest)) if rest.starts_with("//") => return Self::mysql(address),
             Some(("sqlite", path)) => path.strip_prefix("//").unwrap_or(path),
             // Most likely a mistyped URL. Taken for a file's name, it would be shown with its password.
             Some((scheme, rest)) if scheme.len() > 1 && (rest.contains("//") || rest.contains('@')) => {
@@ -86,15 +89,21 @@ impl Database {
 
     fn postgres(_url: &str) -> Result<Self> {
         #[cfg(feature = "postgres")]
-        return sql::postgres::open(_url).map(|(store, shown)| Self {
-            store,
-            shown,
-            schema: None,
-            file: None,
-            url: Some(_url.into()),
-        });
+        return sql::postgres::open(_url).map(|opened| Self::on_server(Backend::Postgres, _url, opened));
         #[cfg(not(feature = "postgres"))]
         Err(Error::invalid("PostgreSQL needs outpour's `postgres` feature"))
+    }
+
+    fn mysql(_url: &str) -> Result<Self> {
+        #[cfg(feature = "mysql")]
+        return sql::mysql::open(_url).map(|opened| Self::on_server(Backend::Mysql, _url, opened));
+        #[cfg(not(feature = "mysql"))]
+        Err(Error::invalid("MySQL and MariaDB need outpour's `mysql` feature"))
+    }
+
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    fn on_server(backend: Backend, url: &str, (store, shown): (Sql, String)) -> Self {
+        Self { store, shown, schema: None, file: None, backend, url: Some(url.into()) }
     }
 
     fn sqlite(_path: PathBuf) -> Result<Self> {
@@ -104,6 +113,7 @@ impl Database {
             shown: _path.display().to_string(),
             schema: None,
             file: Some(_path),
+            backend: Backend::Sqlite,
             url: None,
         });
         #[cfg(not(feature = "sqlite"))]
@@ -146,8 +156,7 @@ impl Database {
     }
 
     fn target(&self) -> Target {
-        let backend = if self.file.is_some() { Backend::Sqlite } else { Backend::Postgres };
-        Target { backend, store: self.store.clone() }
+        Target { backend: self.backend, store: self.store.clone() }
     }
 
     /// Creates or upgrades the tables. Any number of processes may do so at once.
@@ -161,19 +170,20 @@ impl Database {
         self.store.migration_script(from)
     }
 
-    /// Gives a PostgreSQL role its rights.
+    /// Gives a role its rights. On MySQL it may be a user, or `user@host`.
     pub async fn grant(&self, role: &str, access: Access) -> Result<()> {
         self.store.alter(self.grant_sql(role, access)?).await.map_err(|error| self.named(error))
     }
 
     /// The SQL that [`Database::grant`] runs.
     pub fn grant_sql(&self, role: &str, access: Access) -> Result<String> {
-        #[cfg(feature = "postgres")]
-        if self.file.is_none() {
-            return Ok(sql::postgres::grant_script(&self.store, role, access));
+        match (self.backend, access) {
+            #[cfg(feature = "mysql")]
+            (Backend::Mysql, access) => Ok(sql::mysql::grant_script(role, access)),
+            #[cfg(feature = "postgres")]
+            (Backend::Postgres, access) => Ok(sql::postgres::grant_script(&self.store, role, access)),
+            _ => Err(Error::invalid(format!("can't grant anything to {role:?}: SQLite has no roles"))),
         }
-        let _ = access;
-        Err(Error::invalid(format!("can't grant anything to {role:?}: SQLite has no roles")))
     }
 
     /// How many entries [`Database::reset_inbox`] would take.

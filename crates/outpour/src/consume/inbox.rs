@@ -1,20 +1,44 @@
 //! Remembers, in the consumer's own transaction, which events it has handled.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::Version;
 use crate::{
     Outbox, Result, Transaction,
-    produce::emit::{Bound, Sql},
+    produce::emit::{Backend, Bound, Sql},
 };
+
+const CALLS_PER_EXPIRY: u8 = 100;
 
 // Each affects a row exactly when the answer is yes. The second parameter is the consumer's name.
 const FIRST_TIME: Sql = Sql {
+    mysql: "insert ignore into outpour_inbox (event_id, consumer) values (json_unquote(convert(? using utf8mb4)), ?)",
     postgres: "select where outpour.first_time(convert_from($2, 'UTF8'), ($1::text::json #>> '{}')::uuid)",
     sqlite: "insert into outpour_inbox (consumer, event_id) values (cast(?2 as text), ?1 ->> '$') on conflict do nothing",
 };
+/// The parameters as a table, in MySQL.
+macro_rules! version {
+    () => {
+        "(select json_unquote(json_extract(v, '$.key')) as k, json_unquote(json_extract(v, '$.sequence')) as n, c,
+                 coalesce(json_value(v, '$.source'), '') as s, coalesce(json_value(v, '$.tenant'), '') as t
+          from (select convert(? using utf8mb4) as v, cast(? as binary) as c) given) version"
+    };
+}
 const IS_NEWER: Sql = Sql {
+    // An upsert's count doesn't tell a new row from one left as it was. So the first makes and locks the row, and the second decides.
+    mysql: concat!(
+        "insert into outpour_inbox_latest (consumer, source, tenant, `key`, sequence) select c, s, t, k, '' from ",
+        version!(),
+        " on duplicate key update sequence = sequence;
+         update ",
+        version!(),
+        " straight_join outpour_inbox_latest force index (primary)
+            on consumer = c and source = cast(s as binary) and tenant = cast(t as binary) and `key` = cast(k as binary)
+          set sequence = n, seen_at = default where sequence < cast(n as binary)"
+    ),
     postgres: "select from json_to_record($1::text::json) v(source text, tenant text, key text, sequence text)
                where outpour.is_newer(convert_from($2, 'UTF8'), v.key, v.sequence, v.source, v.tenant)",
     sqlite: "insert into outpour_inbox_latest (consumer, source, tenant, key, sequence)
@@ -77,7 +101,16 @@ impl Inbox<'_> {
 
     fn bind(self, sql: &Sql, argument: &impl Serialize) -> Result<Bound> {
         crate::event::label("consumer", self.consumer)?;
-        self.outbox.target()?.bind(sql, argument, self.consumer.into())
+        let target = self.outbox.target()?;
+        // MySQL's tables can't clear up by themselves, and in the caller's transaction it would lock gaps.
+        if target.backend == Backend::Mysql
+            && fastrand::u8(..CALLS_PER_EXPIRY) == 0
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let store = target.store.clone();
+            runtime.spawn(tokio::time::timeout(Duration::from_secs(10), async move { store.expire_inbox().await }));
+        }
+        target.bind(sql, argument, self.consumer.into())
     }
 }
 

@@ -112,3 +112,13 @@ mod postgres {
 
     conformance!(with overlapping transactions);
 }
+
+/// Its log has no gaps. What overlapping transactions do there is tested with the binary and in the torture run.
+#[cfg(feature = "mysql")]
+mod mysql {
+    async fn fresh() -> (crate::Outbox, ()) {
+        (crate::Outbox::connect(&testkit::Mysql::fresh().await.url()).await.unwrap(), ())
+    }
+
+    conformance!();
+}

@@ -93,7 +93,11 @@ pub(super) async fn total(db: &dyn Dialect) -> Result<u64> {
 }
 
 pub(super) async fn next_replay(db: &dyn Dialect, destination: &str) -> Result<u32> {
-    let next = sql("update outpour.destinations set replays = replays + 1 where name = :name returning replays");
+    let next = sql("update outpour.destinations set replays = replays + 1 where name = :name returning replays")
+        .on_mysql(
+            "update outpour.destinations set replays = replays + 1 where name = :name;
+         select replays from outpour.destinations where name = :name",
+        );
     db.write(next.bind(":name", destination.to_owned()), Vec::new(), Synced::Now)
         .await?
         .first()
@@ -112,7 +116,7 @@ pub(super) async fn change(
     change: DeadChange,
 ) -> Result<u64> {
     macro_rules! where_dead {
-        ($change:literal, $rest:literal) => {
+        ($change:expr, $rest:literal) => {
             sql(concat!($change, " where {rowid} in (
                select (select case when state = 'dead' then {rowid} end from outpour.parked where lane = @lane and position = @position)
                from {given}) ", $rest))
@@ -120,21 +124,34 @@ pub(super) async fn change(
             .given("@position", rows, |(_, position)| *position)
         };
     }
+    macro_rules! joined_dead {
+        ($before:literal, $($rest:expr),*) => {
+            concat!($before, " {given} straight_join outpour.parked p force index (primary)
+                                on lane = @lane and position = @position and state = 'dead' ", $($rest),*)
+        };
+    }
+    macro_rules! set_replay {
+        () => {
+            "set state = case holds when 1 then 'parked' else 'replay' end, holds = 0, attempts = 0, replays = :number"
+        };
+    }
     let mut revising = Revising::begin(db, name).await?.ok_or_else(gone)?;
     let statement = match change {
-        DeadChange::Replay(number) => where_dead!(
-            "update outpour.parked
-             set state = case holds when 1 then 'parked' else 'replay' end, holds = 0, attempts = 0, replays = :number",
-            "returning 1"
-        )
-        .bind(":number", number),
+        DeadChange::Replay(number) => where_dead!(concat!("update outpour.parked ", set_replay!()), "returning 1")
+            .on_mysql(joined_dead!("update", set_replay!(), " returning 1"))
+            .bind(":number", number),
         DeadChange::Purge => {
             let remember = where_dead!(
                 "insert into outpour.purged (seq, destination, id) select seq, :name, id from outpour.parked p",
                 "and (select e.id from outpour.events e where e.seq = p.seq) = p.id on conflict do nothing"
-            );
+            )
+            .on_mysql(joined_dead!(
+                "insert into outpour.purged (seq, destination, id) select p.seq, :name, p.id from",
+                "straight_join outpour.events e on e.seq = p.seq and e.id = p.id on conflict do nothing"
+            ));
             revising.run(remember).await?;
             where_dead!("delete from outpour.parked", "returning 1")
+                .on_mysql(joined_dead!("delete p from", "returning 1"))
         }
     };
     let changed = revising.run(statement).await?.rows.len();

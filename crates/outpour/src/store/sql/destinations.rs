@@ -54,10 +54,8 @@ impl Revising {
 
     /// Locks the lanes' rows, so that no claim or save gets in between.
     async fn lanes(&mut self) -> Result<Vec<(LaneId, Token, bool)>> {
-        let lock = sql(
-            "update outpour.lanes set token = token where destination = :name returning id, owner, lease_until, {now}",
-        );
-        self.run(lock)
+        self.run(sql("update outpour.lanes set token = token where destination = :name")).await?;
+        self.run(sql("select id, owner, lease_until, {now} from outpour.lanes where destination = :name"))
             .await?
             .map(|cells| Ok((cells.required()?, cells.required()?, cells.required::<Moment>()? > cells.required()?)))
     }
@@ -89,14 +87,14 @@ impl Revising {
     }
 
     async fn delete_from(&mut self, lanes: &[LaneId], statements: &[&'static str]) -> Result<bool> {
-        let each = |text: &&'static str| sql(text).given("@lane", lanes, |lane| *lane);
-        self.run_all(statements.iter().map(each).collect::<Vec<_>>()).await
+        let each = |text: &'static str| lanes.iter().map(move |lane| sql(text).bind(":lane", *lane));
+        self.run_all(statements.iter().copied().flat_map(each).collect::<Vec<_>>()).await
     }
 }
 
 macro_rules! delete_lanes_from {
     ($($table:literal by $column:literal),*) => {
-        &[$(concat!("delete from outpour.", $table, " where ", $column, " in (select @lane from {given})")),*]
+        &[$(concat!("delete from outpour.", $table, " where ", $column, " = :lane")),*]
     };
 }
 
@@ -180,9 +178,9 @@ pub(super) async fn amend(store: &Sql, name: &str, amendment: &Amendment) -> Res
 async fn rename(it: &mut Revising, new: &str) -> Result<bool> {
     let to = |text| sql(text).bind(":new", new.to_owned());
     let renames = [
-        // Renamed twice, it keeps the name that relays were started with.
+        // Renamed twice, it keeps the name that relays were started with. MySQL assigns from left to right.
         to(
-            "update outpour.destinations set name = :new, formerly = nullif(coalesce(formerly, name), :new) where name = :name",
+            "update outpour.destinations set formerly = nullif(coalesce(formerly, name), :new), name = :new where name = :name",
         ),
         to("update outpour.lanes set destination = :new where destination = :name"),
         to("update outpour.eras set destination = :new where destination = :name"),
@@ -215,14 +213,26 @@ async fn reshard(it: &mut Revising, old: &[LaneId], shards: usize, cursor: &Curs
             "(select id from outpour.lanes where destination = :name and shard = ((key_hash >> 52) & 4095) % :shards)"
         };
     }
+    macro_rules! numbered {
+        () => {
+            "(select position as old, row_number() over (order by position) as nth from outpour.parked where lane = :lane) numbered"
+        };
+    }
     let mut moved = 0;
     for &lane in old {
         let rows = sql(concat!(
             "update outpour.parked as moved set lane = ",
             new_lane!(),
-            ", position = :moved + numbered.nth
-             from (select position as old, row_number() over (order by position) as nth from outpour.parked where lane = :lane) numbered
-             where lane = :lane and position = numbered.old"
+            ", position = :moved + numbered.nth from ",
+            numbered!(),
+            " where lane = :lane and position = numbered.old"
+        ))
+        .on_mysql(concat!(
+            "update ",
+            numbered!(),
+            " straight_join outpour.parked on lane = :lane and position = numbered.old set lane = ",
+            new_lane!(),
+            ", position = :moved + numbered.nth"
         ));
         let keys = sql(concat!("update outpour.parked_keys set lane = ", new_lane!(), " where lane = :lane"));
         let count = sql("select count(*) from outpour.parked where lane = :lane").bind(":lane", lane);

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::statement::{Rows, Statement};
 use crate::{
     Error, Result,
-    engine::{LaneId, Token},
+    engine::{LaneId, Seq, Token},
     store::Lock,
 };
 
@@ -51,6 +51,16 @@ pub(super) trait Dialect: Send + Sync + 'static {
 
     async fn begin(&self) -> Result<Box<dyn Transaction>>;
 
+    /// Where producers write to a staging table: about how many events wait there. Zero only if none does.
+    async fn staged(&self) -> Result<i64> {
+        Ok(0)
+    }
+
+    /// Where producers write to a staging table, moves committed events from there to the log.
+    async fn unstage(&self, _: Reach) -> Result<()> {
+        Ok(())
+    }
+
     /// Where leases are file locks, tries to take one. `None` where they are timed.
     fn lock(&self, _: Lockable) -> Result<Option<Taken>> {
         Ok(None)
@@ -63,6 +73,16 @@ pub(super) trait Dialect: Send + Sync + 'static {
 
     /// For one that will never be taken again.
     fn remove_lock(&self, _: Lockable) {}
+}
+
+/// How far the log must reach.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+pub(super) enum Reach {
+    /// To every event that has committed by now.
+    All,
+    /// As far as a read of this weight, of numbers below this one, can get.
+    Read { below: Seq, weight: usize },
 }
 
 /// Whether a write waits for the disk. A lost save costs only duplicates, so most don't.

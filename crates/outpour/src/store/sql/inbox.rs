@@ -37,20 +37,24 @@ impl Sql {
     pub async fn reset_inbox(&self, consumer: &str, since: Moment) -> Result<u64> {
         macro_rules! delete {
             ($table:literal) => {
-                concat!(
-                    "delete from outpour.",
-                    $table,
-                    " where {rowid} in (select {rowid}",
-                    seen_since!($table),
-                    " limit :batch) returning 1"
+                (
+                    concat!(
+                        "delete from outpour.",
+                        $table,
+                        " where {rowid} in (select {rowid}",
+                        seen_since!($table),
+                        " limit :batch) returning 1"
+                    ),
+                    concat!("delete", seen_since!($table), " limit :batch returning 1"),
                 )
             };
         }
         // Not what a running consumer sees meanwhile, or this might never end.
         let (until, mut total) = (crate::store::Log::now(self).await?, 0);
-        for text in [delete!("inbox"), delete!("inbox_latest")] {
+        for (text, on_mysql) in [delete!("inbox"), delete!("inbox_latest")] {
             let batch = || {
                 sql(text)
+                    .on_mysql(on_mysql)
                     .bind(":consumer", consumer.to_owned())
                     .bind(":since", since)
                     .bind(":until", until)
@@ -61,6 +65,15 @@ impl Sql {
             }
         }
         Ok(total)
+    }
+
+    /// Clears a batch of old entries. Only MySQL needs it: elsewhere the tables clear up by themselves.
+    pub async fn expire_inbox(&self) -> Result<()> {
+        let cutoff: Moment =
+            self.db.query(sql("select {now} - inbox_retention from outpour.meta")).await?.first().required()?;
+        let delete = sql("delete from outpour.inbox where seen_at < :cutoff order by seen_at limit :batch;
+                          delete from outpour.inbox_latest where seen_at < :cutoff order by seen_at limit :batch");
+        self.db.write(delete.bind(":cutoff", cutoff).bind(":batch", BATCH), Vec::new(), Synced::Later).await.map(drop)
     }
 
     pub async fn set_inbox_retention(&self, retention: Duration) -> Result<()> {

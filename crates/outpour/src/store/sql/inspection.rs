@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use super::{
-    Sql, dead, log, parked,
+    Sql, dead,
+    dialect::Reach,
+    log, parked,
     statement::{Cells, Statement, sql},
 };
 use crate::{
@@ -90,23 +92,51 @@ impl Inspection for Sql {
     }
 
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool> {
-        let busy = sql("select 1 from outpour.lanes
-                        where id = :lane and (
-                          (select seq from outpour.events where seq > mark order by seq limit 1) <= :through
-                          or exists (select 1 from outpour.parked where lane = :lane and state = 'parked')
-                          or exists (select 1 from outpour.parked where lane = :lane and state = 'replay')
-                          or exists (select 1 from outpour.open_ranges
-                                     where lane = :lane and (select seq from outpour.events
-                                                             where seq >= low and seq < high order by seq limit 1) <= :through))");
+        macro_rules! busy_if {
+            ($in_log:literal) => {
+                concat!(
+                    "select 1 from outpour.lanes
+                     where id = :lane and (exists (select 1 from outpour.parked where lane = :lane and state = 'parked')
+                                           or exists (select 1 from outpour.parked where lane = :lane and state = 'replay') or ",
+                    $in_log,
+                    ")"
+                )
+            };
+        }
+        let busy = sql(busy_if!(
+            "(select seq from outpour.events where seq > mark order by seq limit 1) <= :through
+             or exists (select 1 from outpour.open_ranges
+                        where lane = :lane and (select seq from outpour.events
+                                                where seq >= low and seq < high order by seq limit 1) <= :through)"
+        ))
+        // That log has no gaps, and its planner no ranges that start from another table's row.
+        .on_mysql(busy_if!(
+            "mark < least(:through, (select max(seq) from outpour.events))
+             or exists (select 1 from outpour.open_ranges where lane = :lane and low <= :through)"
+        ));
+        // Staged events first: one that is moved meanwhile is then found in the log.
+        if through == Seq::END && self.db.staged().await? > 0 {
+            return Ok(false);
+        }
         Ok(self.db.query(busy.bind(":lane", lane).bind(":through", through)).await?.rows.is_empty())
     }
 
     async fn tally_log(&self, after: Seq, limit: usize) -> Result<Vec<((String, Option<String>), Tally)>> {
-        let query = sql("select type, tenant, total, {recorded_at}
-                         from (select type, tenant, count(*) as total, min(recorded_at) as recorded_at
-                               from (select type, tenant, recorded_at from outpour.events
-                                     where seq > :after order by seq limit :limit) unsettled
-                               group by type, tenant) groups");
+        macro_rules! tally {
+            ($rows:literal) => {
+                concat!(
+                    "select type, tenant, total, {recorded_at}
+                     from (select type, tenant, count(*) as total, min(recorded_at) as recorded_at from (",
+                    $rows,
+                    ") unsettled group by type, tenant) tallies"
+                )
+            };
+        }
+        let query = sql(tally!("select type, tenant, recorded_at from outpour.events where seq > :after order by seq limit :limit"))
+            .on_mysql(tally!(
+                "(select type, tenant, recorded_at from outpour_log where seq > :after order by seq limit :limit)
+                 union all (select type, tenant, recorded_at from outpour_events order by arrival limit :limit) limit :limit"
+            ));
         let rows = self.db.query(query.bind(":after", after).bind(":limit", limit)).await?;
         rows.map(|cells| Ok(((cells.required()?, self.owner(cells.optional())), tally(cells)?)))
     }
@@ -135,6 +165,9 @@ impl Inspection for Sql {
     }
 
     async fn row_below(&self, seq: Seq) -> Result<Option<(Seq, Moment)>> {
+        if seq == Seq::END {
+            self.db.unstage(Reach::All).await?;
+        }
         let queries = [
             "select seq, {recorded_at} from outpour.events where seq < :seq order by seq desc limit 1",
             "select seq, recorded_at from outpour.parked where seq < :seq order by seq desc limit 1",
@@ -173,6 +206,12 @@ impl Inspection for Sql {
                 ))
             };
         }
+        macro_rules! soonest {
+            () => {
+                "(select key_hash as hash from outpour.parked_keys where lane = :lane and due > 0 and due < :never
+                  order by due limit :limit) soonest"
+            };
+        }
         let query = match *query {
             CopyQuery::Within { filter, ref range, limit } => {
                 let query = copies!(
@@ -194,9 +233,19 @@ impl Inspection for Sql {
                 "{rowid} in (
                    select (select {rowid} from outpour.parked
                            where lane = :lane and state = 'parked' and key_hash >= soonest.hash and key_hash <= soonest.hash
-                           order by key_hash, position limit 1)
-                   from (select key_hash as hash from outpour.parked_keys where lane = :lane and due > 0 and due < :never
-                         order by due limit :limit) soonest)"
+                           order by key_hash, position limit 1) from ",
+                soonest!(),
+                ")"
+            )
+            .on_mysql(
+                copies!(
+                    "lane = :lane and position in (
+                       select (select min(position) from outpour.parked force index (by_key)
+                               where lane = :lane and state = 'parked' and key_hash = soonest.hash) from ",
+                    soonest!(),
+                    ")"
+                )
+                .sql,
             )
             .bind(":lane", lane)
             .bind(":never", Moment::NEVER)

@@ -8,7 +8,7 @@ use super::{
     Sql,
     dialect::{Lockable, Synced, Taken},
     log, parked,
-    statement::{Cells, Statement, sql},
+    statement::{Cells, Statement, delete_each, sql},
 };
 use crate::{
     Result,
@@ -132,10 +132,11 @@ impl Lanes for Sql {
             .bind(":next", next)
             .bind(":mark", cursor.mark.seq)
             .bind(":mark_id", cursor.mark.id);
-        let delete_ranges = sql("delete from outpour.open_ranges where {rowid} in (
-                                   select (select {rowid} from outpour.open_ranges where lane = :lane and low = @low) from {given})")
-            .bind(":lane", lease.lane)
-            .given("@low", &cursor.delete, |start| *start);
+        let delete_ranges = delete_each!("open_ranges", "lane = :lane and low = @low").bind(":lane", lease.lane).given(
+            "@low",
+            &cursor.delete,
+            |start| *start,
+        );
         let mut then = vec![delete_ranges, put_ranges(lease.lane, &cursor.put)];
         then.extend(parked::changes(lease.lane, save));
 

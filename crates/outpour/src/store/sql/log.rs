@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{
     Sql, append,
-    dialect::Synced,
+    dialect::{Reach, Synced},
     statement::{Cells, Statement, sql},
 };
 use crate::{
@@ -24,7 +24,7 @@ macro_rules! event_columns {
         "id, time, type, key, tenant, headers, content_type,
          case when octet_length(data) <= :largest then data end as data,
          case when octet_length(data_bytes) <= :largest then data_bytes end as data_bytes,
-         :base_weight + coalesce(octet_length(data), octet_length(data_bytes), 0) + coalesce(octet_length(headers), 0) as weight"
+         :base_weight + {size} as weight"
     };
 }
 pub(super) use event_columns;
@@ -66,6 +66,12 @@ pub(super) fn range(cells: &mut Cells) -> Result<Range<Seq>> {
     Ok(cells.required()?..cells.required()?)
 }
 
+impl Sql {
+    async fn last_in_log(&self) -> Result<Mark> {
+        Ok(mark(&mut self.db.query(sql("select seq, id from outpour.events order by seq desc limit 1")).await?.first()))
+    }
+}
+
 #[async_trait]
 impl Log for Sql {
     async fn now(&self) -> Result<Moment> {
@@ -81,6 +87,9 @@ impl Log for Sql {
     }
 
     async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
+        if let Some(last) = ranges.last() {
+            self.db.unstage(Reach::Read { below: last.end, weight }).await?;
+        }
         let snapshot = sql("select (select id from outpour.events where seq = :mark), {running},
                                    (select cast(sum(revision) as bigint) from outpour.destinations)");
         let rows = sql(concat!(
@@ -107,7 +116,12 @@ impl Log for Sql {
     }
 
     async fn head(&self) -> Result<Mark> {
-        Ok(mark(&mut self.db.query(sql("select seq, id from outpour.events order by seq desc limit 1")).await?.first()))
+        self.db.unstage(Reach::All).await?;
+        self.last_in_log().await
+    }
+
+    async fn recorded(&self) -> Result<Seq> {
+        Ok(Seq(self.last_in_log().await?.seq.0 + self.db.staged().await?))
     }
 
     async fn missing_below(&self, mark: Seq) -> Result<Vec<Range<Seq>>> {
@@ -133,13 +147,24 @@ impl Log for Sql {
             self.db.write(purged, Vec::new(), Synced::Later).await?;
         }
         // One snapshot for rows and cursors: a row that committed late is either not seen, or seen to be open.
-        let delete = sql("delete from outpour.events
-                          where seq > :after and seq <= :through and {recorded_at} < :cutoff
-                            and seq < (select min(mark) from outpour.lanes)
-                            and not exists (
-                              select 1 from outpour.lanes l
-                              where seq < (select high from outpour.open_ranges
-                                           where lane = l.id and low <= seq order by low desc limit 1))");
+        macro_rules! needless {
+            () => {
+                " from outpour.events
+                  where seq > :after and seq <= :through and {recorded_at} < :cutoff
+                    and seq < (select min(mark) from outpour.lanes)
+                    and not exists (
+                      select 1 from outpour.lanes l
+                      where seq < (select high from outpour.open_ranges
+                                   where lane = l.id and low <= seq order by low desc limit 1))"
+            };
+        }
+        // There, only a plain `select` has a snapshot.
+        let delete = sql(concat!("delete", needless!())).on_mysql(concat!(
+            "select json_arrayagg(seq) into @needless",
+            needless!(),
+            "; delete gone from json_table(@needless, '$[*]' columns (needless bigint path '$')) picked
+               straight_join outpour.events gone force index (primary) on seq = needless"
+        ));
         let delete = delete.bind(":after", after).bind(":through", through).bind(":cutoff", cutoff);
         self.db.write(delete, Vec::new(), Synced::Later).await?;
         Ok(Some(through))

@@ -8,6 +8,8 @@ mod inbox;
 mod inspection;
 mod lanes;
 mod log;
+#[cfg(feature = "mysql")]
+pub(crate) mod mysql;
 mod parked;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;

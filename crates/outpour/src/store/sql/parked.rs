@@ -6,7 +6,7 @@ use super::{
     Sql,
     dialect::{Dialect, Synced},
     log::{self, event_columns, rows_in, up_to},
-    statement::{Cells, Rows, Statement, sql},
+    statement::{Cells, Rows, Statement, delete_each, sql},
 };
 use crate::{
     Event, Result,
@@ -33,12 +33,21 @@ macro_rules! select_stored {
 
 /// Inserts these columns and values, with the event whose number is `@seq`. The database copies that itself.
 macro_rules! copy_from_log {
+    (@fields) => {
+        "id, time, type, key, tenant, headers, content_type, data, data_bytes"
+    };
+    (@insert $columns:expr, $values:literal) => {
+        concat!("insert into outpour.parked (", $columns, ", seq, recorded_at, ", copy_from_log!(@fields), ") select ", $values)
+    };
     ($columns:expr, $values:literal, $rest:literal) => {
         sql(concat!(
-            "insert into outpour.parked (", $columns, ", seq, recorded_at, id, time, type, key, tenant, headers, content_type, data, data_bytes)
-             select ", $values, ", event.*
-             from {each} (select seq, {recorded_at}, id, time, type, key, tenant, headers, content_type, data, data_bytes
-                          from outpour.events where seq = @seq limit 1) event", $rest
+            copy_from_log!(@insert $columns, $values), ", event.*
+             from {each} (select seq, {recorded_at}, ", copy_from_log!(@fields), " from outpour.events where seq = @seq limit 1) event",
+            $rest
+        ))
+        .on_mysql(concat!(
+            copy_from_log!(@insert $columns, $values), ", seq, recorded_at, ", copy_from_log!(@fields),
+            " from {given} straight_join outpour.events force index (primary) on seq = @seq", $rest
         ))
     };
 }
@@ -96,6 +105,10 @@ pub(super) async fn rows(store: &Sql, lease: &Lease, keys: &[Refill], weight: us
         "where lane = :lane and state = 'parked' and (key_hash, position) > (@key, @after) and key_hash <= @key
          order by key_hash, position limit @rows"
     ))
+    .on_mysql(select_stored!(
+        "force index (by_key) where lane = :lane and state = 'parked' and key_hash = @key and position > @after
+         order by position limit @rows"
+    ))
     .given("@key", keys, |refill| refill.key)
     .given("@after", keys, |refill| refill.after)
     .given("@rows", keys, |refill| refill.rows);
@@ -105,6 +118,10 @@ pub(super) async fn rows(store: &Sql, lease: &Lease, keys: &[Refill], weight: us
 pub(super) async fn replays(store: &Sql, lease: &Lease, after: Position, weight: usize) -> Result<Option<Loaded>> {
     let query = sql(select_stored!(
         "where lane = :lane and state = 'replay' and position > :after order by position limit :rows"
+    ))
+    .on_mysql(select_stored!(
+        "force index (by_state) where lane = :lane and state = 'replay' and holds = 0 and position > :after
+         order by position limit :rows"
     ));
     load(store, query.bind(":after", after).bind(":rows", rows_in(weight)), lease, weight).await
 }
@@ -125,7 +142,12 @@ pub(super) async fn keys(db: &dyn Dialect, lease: &Lease, query: &KeyQuery) -> R
         };
     }
     let query = match query {
-        KeyQuery::Among(keys) => select!("and key_hash = @key limit 1").given("@key", keys, |key| *key),
+        KeyQuery::Among(keys) => select!("and key_hash = @key limit 1")
+            .on_mysql(
+                "select key_hash, failed_at, not_before, due
+                 from {given} straight_join outpour.parked_keys force index (primary) on lane = :lane and key_hash = @key",
+            )
+            .given("@key", keys, |key| *key),
         KeyQuery::Soonest(limit) => select!("and due >= 0 order by due limit :limit").bind(":limit", *limit),
         KeyQuery::From(first, limit) => select!("and key_hash >= :first order by key_hash limit :limit")
             .bind(":first", *first)
@@ -165,15 +187,24 @@ pub(super) fn changes(lane: LaneId, save: &Save) -> impl Iterator<Item = Stateme
         .bind(":epoch", save.report.epoch)
         .given("@seq", &save.copy, |(seq, _)| *seq)
         .given("@key_hash", &save.copy, |(_, row)| row.key);
-    let update = sql("update outpour.parked as changed
-                      set position = @position, state = @state, holds = @holds, attempts = @attempts, first_failed_at = @first_failed_at,
-                          failed_at = @failed_at, counted = @counted, reason = @reason
-                      from {given}
-                      where changed.{rowid} = (select {rowid} from outpour.parked where lane = :lane and position = @old)")
+    macro_rules! set_row {
+        () => {
+            " set position = @position, state = @state, holds = @holds, attempts = @attempts, first_failed_at = @first_failed_at,
+                  failed_at = @failed_at, counted = @counted, reason = @reason "
+        };
+    }
+    let update = sql(concat!(
+        "update outpour.parked as changed",
+        set_row!(),
+        "from {given} where changed.{rowid} = (select {rowid} from outpour.parked where lane = :lane and position = @old)"
+    ))
+    .on_mysql(concat!(
+        "update {given} straight_join outpour.parked force index (primary) on lane = :lane and position = @old",
+        set_row!()
+    ))
         .given("@old", &save.update, |(old, _)| *old);
-    let delete = sql("delete from outpour.parked where {rowid} in (
-                        select (select {rowid} from outpour.parked where lane = :lane and position = @old) from {given})")
-        .given("@old", &save.delete, |position| *position);
+    let delete =
+        delete_each!("parked", "lane = :lane and position = @old").given("@old", &save.delete, |position| *position);
     let put_keys = sql("insert into outpour.parked_keys (lane, key_hash, failed_at, not_before, due)
                         select :lane, @key, @failed_at, @not_before, @due from {given} where true
                         on conflict (lane, key_hash) do update
@@ -182,9 +213,8 @@ pub(super) fn changes(lane: LaneId, save: &Save) -> impl Iterator<Item = Stateme
     .given("@failed_at", &save.put_keys, |(_, wait)| wait.failed_at)
     .given("@not_before", &save.put_keys, |(_, wait)| wait.not_before)
     .given("@due", &save.put_keys, |(_, wait)| wait.due);
-    let delete_keys = sql("delete from outpour.parked_keys where {rowid} in (
-                             select (select {rowid} from outpour.parked_keys where lane = :lane and key_hash = @key) from {given})")
-        .given("@key", &save.delete_keys, |key| *key);
+    let delete_keys =
+        delete_each!("parked_keys", "lane = :lane and key_hash = @key").given("@key", &save.delete_keys, |key| *key);
     let statements = [given_rows(copy, &save.copy), given_rows(update, &save.update), delete, put_keys, delete_keys];
     statements.into_iter().map(move |statement| statement.bind(":lane", lane))
 }

@@ -2,7 +2,7 @@
 
 use super::{
     dialect::Dialect,
-    statement::{Cells, sql},
+    statement::{Cells, Rows, sql},
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -27,11 +27,16 @@ pub(super) fn version(dialect: &dyn Dialect, row: &mut Cells) -> Result<usize> {
     Ok(version)
 }
 
+/// Where changes of the schema can't be rolled back, a first migration that died may have left the table without its row.
+fn version_in(dialect: &dyn Dialect, meta: Rows) -> Result<usize> {
+    if meta.rows.is_empty() { Ok(0) } else { version(dialect, &mut meta.first()) }
+}
+
 async fn installed_version(dialect: &dyn Dialect) -> Result<usize> {
     if dialect.query(sql(dialect.installed_query())).await?.rows.is_empty() {
         return Ok(0);
     }
-    version(dialect, &mut dialect.query(sql(VERSION)).await?.first())
+    version_in(dialect, dialect.query(sql(VERSION)).await?)
 }
 
 /// Fails unless this build can work with the tables as they are.
@@ -54,7 +59,7 @@ pub(super) async fn migrate(dialect: &dyn Dialect) -> Result<(usize, usize)> {
         transaction.lock_schema().await?;
         // Another process may have got here first.
         if !transaction.run(sql(dialect.installed_query())).await?.rows.is_empty() {
-            from = version(dialect, &mut transaction.run(sql(VERSION)).await?.first())?;
+            from = version_in(dialect, transaction.run(sql(VERSION)).await?)?;
         }
         transaction.script(script(dialect, from)).await?;
         transaction.commit().await?;

@@ -9,8 +9,12 @@
 //! | `{each}` | goes before a subquery in `from` that is to run once for each given row |
 //! | `{rowid}` | a row's physical address. Joining on it forces an index probe per row, whatever the statistics say |
 //! | `{now}`, `{recorded_at}` | the database's clock and that column of the log, as microseconds since 1970 |
+//! | `{size}` | the bytes of an event's payload and headers |
 //! | `{running}`, `{new_xid}` | the snapshot's running transactions, with commas between; a fresh transaction id |
 //! | `{last_number}` | the log's number that was handed out last, or null where nobody can reset that |
+//!
+//! MySQL has no `{each}`, `{rowid}`, `update … from` or `returning` of anything but `1`. A statement with one of those has a
+//! second form, [`Statement::on_mysql`], in the same notation.
 
 use std::ops::Range;
 
@@ -95,6 +99,7 @@ impl<T: Column> From<T> for Value {
 #[derive(Debug)]
 pub(super) struct Statement {
     pub sql: &'static str,
+    pub on_mysql: Option<&'static str>,
     pub values: Vec<(&'static str, Value)>,
     /// Columns of equal length.
     pub given: Vec<(&'static str, Vec<Value>)>,
@@ -103,14 +108,47 @@ pub(super) struct Statement {
 }
 
 pub(super) fn sql(sql: &'static str) -> Statement {
-    Statement { sql, values: Vec::new(), given: Vec::new(), budget: None }
+    Statement { sql, on_mysql: None, values: Vec::new(), given: Vec::new(), budget: None }
 }
+
+/// `{size}` where the tables don't store it.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) const SIZE: &str =
+    "coalesce(octet_length(data), octet_length(data_bytes), 0) + coalesce(octet_length(headers), 0)";
 
 pub(super) fn json(value: &impl Serialize) -> String {
     serde_json::json!(value).to_string()
 }
 
+/// Deletes the one row that `$condition` finds by primary key, for each given row.
+macro_rules! delete_each {
+    ($table:literal, $condition:literal) => {
+        sql(concat!(
+            "delete from outpour.",
+            $table,
+            " where {rowid} in (
+               select (select {rowid} from outpour.",
+            $table,
+            " where ",
+            $condition,
+            ") from {given})"
+        ))
+        .on_mysql(concat!(
+            "delete gone from {given} straight_join outpour.",
+            $table,
+            " gone force index (primary) on ",
+            $condition
+        ))
+    };
+}
+pub(super) use delete_each;
+
 impl Statement {
+    /// What MySQL runs in its place, with the same values. It may be several statements, with `;` between.
+    pub fn on_mysql(self, sql: &'static str) -> Self {
+        Self { on_mysql: Some(sql), ..self }
+    }
+
     pub fn bind(mut self, name: &'static str, value: impl Into<Value>) -> Self {
         self.values.push((name, value.into()));
         self

@@ -4,13 +4,14 @@ use std::fmt::Write;
 
 use tokio_postgres::types::{ToSql, Type};
 
-use crate::store::sql::statement::{Statement, Value};
+use crate::store::sql::statement::{SIZE, Statement, Value};
 
-const MARKS: [(&str, &str); 7] = [
+const MARKS: [(&str, &str); 8] = [
     ("{each}", "{given} cross join lateral"),
     ("{rowid}", "ctid"),
     ("{now}", "(date_part('epoch', clock_timestamp()) * 1e6)::bigint"),
     ("{recorded_at}", "(date_part('epoch', recorded_at) * 1e6)::bigint"),
+    ("{size}", SIZE),
     ("{running}", "split_part(pg_current_snapshot()::text, ':', 3)"),
     ("{new_xid}", "pg_current_xact_id()::text::bigint"),
     ("{last_number}", "(select last_value - (not is_called)::int from outpour.events_seq)"),

@@ -6,15 +6,16 @@ use rusqlite::{
     types::{ToSqlOutput, ValueRef},
 };
 
-use crate::store::sql::statement::{Cells, Rows, Statement, Value};
+use crate::store::sql::statement::{Cells, Rows, SIZE, Statement, Value};
 
-const MARKS: [(&str, &str); 9] = [
+const MARKS: [(&str, &str); 10] = [
     ("outpour.", "outpour_"),
     ("{given}", "(select 1)"),
     ("{each}", ""),
     ("{rowid}", "rowid"),
     ("{now}", "(cast(unixepoch('subsec') * 1000 + 0.5 as integer) * 1000)"),
     ("{recorded_at}", "recorded_at"),
+    ("{size}", SIZE),
     ("{running}", "''"),
     ("{new_xid}", "0"),
     ("{last_number}", "null"),
