@@ -26,7 +26,7 @@ pub struct Args {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// A postgres:// URL or a SQLite file [default: the config's, else outpour.db]
+    /// A postgres:// or mysql:// URL, or a SQLite file [default: the config's, else outpour.db]
     #[arg(long, global = true, env = "OUTPOUR_DATABASE", hide_env_values = true, value_name = "URL|PATH")]
     pub database: Option<String>,
     /// The PostgreSQL schema that the outbox is in [default: the config's, else outpour]
@@ -156,10 +156,10 @@ pub struct Migrate {
     /// The version that the tables are at
     #[arg(long, requires = "print", default_value_t = 0, value_name = "N")]
     pub from: usize,
-    /// Let a PostgreSQL role emit events and use the inbox, and nothing more
+    /// Let a role (on MySQL, USER or USER@HOST) emit events and use the inbox, and nothing more
     #[arg(long, value_name = "ROLE")]
     pub grant: Vec<String>,
-    /// Let a PostgreSQL role run the relay and the commands, but not change the schema
+    /// Let a role run the relay and the commands, but not change the schema
     #[arg(long, value_name = "ROLE")]
     pub grant_relay: Vec<String>,
 }
