@@ -137,7 +137,10 @@ async fn rows_deleted_by_hand_do_not_stop_the_relay(shell: Shell) {
     shell.publish([(0, 3)]).await;
     shell.run("run --until-idle").await.exits(0, "deleted by hand");
 
-    let emptied = "delete from outpour.events; delete from sqlite_sequence";
+    let emptied = match shell.mysql {
+        Some(_) => "truncate outpour_log; update outpour_log_head set seq = 0",
+        None => "delete from outpour.events; delete from sqlite_sequence",
+    };
     shell
         .sql(if shell.postgres.is_some() { "truncate outpour.events restart identity" } else { emptied })
         .await

@@ -65,7 +65,9 @@ async fn a_broken_limit_is_refused_and_names_the_field(shell: Shell) {
     ] {
         let refusal =
             shell.sql(&format!("insert into outpour.events (type, {column}) values ('t', {value})")).await.unwrap_err();
-        assert!(refusal.contains(&format!("outpour: \"{field}\"")), "{column}: {refusal}");
+        // MySQL's parser gives up before any constraint can.
+        let is_too_deep = shell.mysql.is_some() && refusal.contains("exceeds the maximum depth");
+        assert!(is_too_deep || refusal.contains(&format!("outpour: \"{field}\"")), "{column}: {refusal}");
     }
     assert!(shell.sql("insert into outpour.events (type, id) values ('t', 'not-a-uuid')").await.is_err());
     shell.sql(&format!("insert into outpour.events (type, key) values ({}, {})", text(254), text(1024))).await.unwrap();

@@ -9,6 +9,7 @@ mod emit;
 mod failover;
 mod logs;
 mod migrate;
+mod mysql;
 mod pooler;
 mod postgres;
 mod publish;
@@ -20,9 +21,18 @@ mod sqlite_faults;
 mod webhook_options;
 mod webhooks;
 
-/// Runs each `async fn(Shell)` once on SQLite and once on PostgreSQL.
+/// Runs each `async fn(Shell)` on SQLite, PostgreSQL and, unless the list starts with `but_mysql:`, MySQL.
 macro_rules! on_each_database {
     ($($test:ident)*) => {
+        crate::on_each_database!(but_mysql: $($test)*);
+        mod on_mysql {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(crate::shell::Shell::on_mysql().await).await;
+            }
+        )*}
+    };
+    (but_mysql: $($test:ident)*) => {
         mod on_sqlite {$(
             #[tokio::test]
             async fn $test() {

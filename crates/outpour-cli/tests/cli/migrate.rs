@@ -28,6 +28,7 @@ async fn the_printed_sql_installs_what_migrate_would(shell: Shell) {
     assert_eq!(shell.run(&format!("publish {TICKETS} --to stdout")).await.ok().json_lines().len(), 7);
     assert!(
         shell.postgres.is_some()
+            || shell.mysql.is_some()
             || shell.sqlite().query_row("pragma journal_mode", [], |row| row.get(0)) == Ok("wal".to_owned())
     );
 }

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 use tempfile::TempDir;
-use testkit::{Postgres, eventually};
+use testkit::{Mysql, Postgres, eventually};
 use tokio::process::{Child, Command};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_outpour");
@@ -17,8 +17,9 @@ pub const TICKETS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/t
 
 pub struct Shell {
     directory: TempDir,
-    /// Without it, the database is `outpour.db`.
+    /// Without either, the database is `outpour.db`.
     pub postgres: Option<Postgres>,
+    pub mysql: Option<Mysql>,
     logs: AtomicUsize,
 }
 
@@ -53,11 +54,15 @@ impl Output {
 
 impl Shell {
     pub fn new() -> Self {
-        Self { directory: tempfile::tempdir().unwrap(), postgres: None, logs: AtomicUsize::new(0) }
+        Self { directory: tempfile::tempdir().unwrap(), postgres: None, mysql: None, logs: AtomicUsize::new(0) }
     }
 
     pub async fn on_postgres() -> Self {
         Self { postgres: Some(Postgres::fresh().await), ..Self::new() }
+    }
+
+    pub async fn on_mysql() -> Self {
+        Self { mysql: Some(Mysql::fresh().await), ..Self::new() }
     }
 
     pub async fn migrated(self) -> Self {
@@ -92,6 +97,7 @@ impl Shell {
             .kill_on_drop(true);
         command.env_clear().env("PATH", testkit::setting("PATH")).env("OUTPOUR", BINARY).env("OUTPOUR_LISTEN", "off");
         command.envs(self.postgres.iter().map(|postgres| ("OUTPOUR_DATABASE", postgres.url())));
+        command.envs(self.mysql.iter().map(|mysql| ("OUTPOUR_DATABASE", mysql.url())));
         command
     }
 
@@ -133,6 +139,9 @@ impl Shell {
 
     /// Tables are written as on PostgreSQL. The error is the database's message.
     pub async fn sql(&self, script: &str) -> Result<(), String> {
+        if let Some(mysql) = &self.mysql {
+            return mysql.try_execute(&crate::mysql::script(script)).await;
+        }
         match &self.postgres {
             Some(postgres) => postgres.connect().await.batch_execute(script).await.map_err(refusal),
             None => {
@@ -142,6 +151,9 @@ impl Shell {
     }
 
     pub async fn number(&self, query: &str) -> i64 {
+        if let Some(mysql) = &self.mysql {
+            return mysql.scalar::<f64>(&crate::mysql::query(query)).await as i64;
+        }
         match &self.postgres {
             Some(postgres) => postgres.scalar(query).await,
             None => self.sqlite().query_row(&query.replace("outpour.", "outpour_"), [], |row| row.get(0)).unwrap(),

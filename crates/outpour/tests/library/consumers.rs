@@ -16,7 +16,7 @@ const SECRET: &str = "whsec_b3V0cG91ci10ZXN0LXNlY3JldC1vbmU=";
 
 #[tokio::test]
 async fn each_consumer_applies_an_event_once_and_only_newer_states() {
-    for place in [Place::postgres().await, Place::sqlite().await] {
+    for place in [Place::postgres().await, Place::mysql().await, Place::sqlite().await] {
         let (outbox, id) = (place.outbox().await, Uuid::now_v7());
         let application = sea_orm::Database::connect(place.plain_address()).await.unwrap();
         let first_time = async |consumer, id, commits| {

@@ -76,6 +76,22 @@ async fn sqlx_on_postgres() {
 }
 
 #[tokio::test]
+async fn sqlx_on_mysql() {
+    let place = Place::mysql().await;
+    let pool = sqlx::MySqlPool::connect(&place.plain_address()).await.unwrap();
+    with_transaction!(place, pool.begin()).await;
+
+    let (outbox, sink, mut transaction) = (place.outbox().await, Recorder::new(), pool.begin().await.unwrap());
+    let largest = Event::new("🙂").key("null").content_type("text/plain").data("🙂".repeat(Event::MAX_DATA_BYTES / 4));
+    outbox.emit(&mut transaction, largest.clone()).await.unwrap();
+    transaction.commit().await.unwrap();
+    let relay = relay(&outbox, &sink).await;
+    until_idle(&outbox).await.unwrap();
+    assert!(sink.delivered() == [largest]);
+    relay.shutdown().await;
+}
+
+#[tokio::test]
 async fn sqlx_on_sqlite() {
     let place = Place::sqlite().await;
     let pool = sqlx::SqlitePool::connect(&format!("{}?mode=rwc", place.address())).await.unwrap();

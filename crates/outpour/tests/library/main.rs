@@ -11,12 +11,13 @@ mod traces;
 
 use outpour::{Destination, Event, Outbox, Relay, testing::Recorder};
 use tempfile::TempDir;
-use testkit::Postgres;
+use testkit::{Mysql, Postgres};
 
 /// A database of one test's own.
 enum Place {
     Sqlite(TempDir),
     Postgres(Postgres),
+    Mysql(Mysql),
 }
 
 impl Place {
@@ -28,10 +29,15 @@ impl Place {
         Self::Postgres(Postgres::fresh().await)
     }
 
+    async fn mysql() -> Self {
+        Self::Mysql(Mysql::fresh().await)
+    }
+
     fn address(&self) -> String {
         match self {
             Self::Sqlite(directory) => format!("sqlite:{}", directory.path().join("app.db").display()),
             Self::Postgres(postgres) => postgres.url(),
+            Self::Mysql(mysql) => mysql.url(),
         }
     }
 
@@ -39,6 +45,7 @@ impl Place {
     fn plain_address(&self) -> String {
         match self {
             Self::Sqlite(_) => self.address(),
+            Self::Mysql(Mysql { port, name }) => format!("mysql://admin@127.0.0.1:{port}/{name}?ssl-mode=disabled"),
             Self::Postgres(Postgres { port, name }) => {
                 format!("postgres://postgres@127.0.0.1:{port}/{name}?sslmode=disable")
             }
