@@ -35,14 +35,13 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub fn only_on(self) -> Option<Engine> {
+    pub fn applies_to(self, engine: Engine) -> bool {
         use Fault::*;
         match self {
-            Crash | Failover | Restore | SequenceJump | SequenceReset | Pgbouncer | PgbouncerRestart | Silence => {
-                Some(Engine::Postgres)
-            }
-            OtherWriters | HeldLock | MinuteLock | FullDisk => Some(Engine::Sqlite),
-            _ => None,
+            Crash | SequenceJump | Silence => engine != Engine::Sqlite,
+            Failover | Restore | SequenceReset | Pgbouncer | PgbouncerRestart => engine == Engine::Postgres,
+            OtherWriters | HeldLock | MinuteLock | FullDisk => engine == Engine::Sqlite,
+            _ => true,
         }
     }
 
@@ -74,7 +73,7 @@ pub fn schedule(
     only: &[Fault],
     without: &[Fault],
 ) -> Result<Vec<Fault>> {
-    let applies = |fault: &Fault| fault.only_on().is_none_or(|needed| needed == engine);
+    let applies = |fault: &Fault| fault.applies_to(engine);
     for fault in only {
         ensure!(applies(fault), "{fault} is a fault of another database");
     }

@@ -1,6 +1,7 @@
 //! What the run needs of a database. The application has two tables: `accounts`, a row for each key, and `receipts`, a row for
 //! each transaction.
 
+mod mysql;
 mod postgres;
 mod sqlite;
 
@@ -19,6 +20,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Engine {
     Postgres,
+    /// MariaDB, or MySQL with OUTPOUR_TEST_MYSQL=mysql
+    Mysql,
     Sqlite,
 }
 
@@ -27,6 +30,7 @@ impl Engine {
     pub async fn create(self, directory: &Path) -> Result<Arc<dyn Database>> {
         Ok(match self {
             Self::Postgres => Arc::new(postgres::Postgres::create(directory).await?),
+            Self::Mysql => Arc::new(mysql::Mysql::create(directory).await?),
             Self::Sqlite => Arc::new(sqlite::Sqlite::create(directory)?),
         })
     }
@@ -42,7 +46,7 @@ pub trait Database: Send + Sync {
 
     async fn connect(&self) -> Result<Box<dyn Session>>;
 
-    /// Takes the faults that [`Fault::only_on`] gives to its engine. Returns once the application can write again.
+    /// Takes the faults that [`Fault::applies_to`] gives to its engine. Returns once the application can write again.
     async fn inflict(&self, fault: Fault, random: &mut fastrand::Rng) -> Result<()>;
 
     /// The transactions in `receipts`. Called once the producers have stopped.
