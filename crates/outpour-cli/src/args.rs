@@ -91,9 +91,13 @@ pub enum Command {
     },
     /// Drop a destination's cursor, parked events and dead letters, so that it stops holding back retention
     Forget(Forget),
+    /// Check the config, rights, destinations, old transactions and bloat, and say how to fix what is wrong
+    Doctor,
     /// Look after what consumers remember of the events that they have handled
     #[command(subcommand)]
     Inbox(Inbox),
+    /// Run a small shop, a flaky receiver and the dashboard, on a throw-away database
+    Demo(crate::commands::demo::Demo),
 }
 
 #[derive(clap::Args)]
@@ -332,7 +336,7 @@ pub enum Inbox {
     },
 }
 
-fn time(text: &str) -> Result<Timestamp, &'static str> {
+pub fn time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
     text.parse()
         .ok()

@@ -155,6 +155,10 @@ impl Database {
         self.store.open().await.map_err(|error| self.named(error))
     }
 
+    pub(crate) async fn checks(&self) -> Result<Vec<crate::admin::Finding>> {
+        self.store.checks().await.map_err(|error| self.named(error))
+    }
+
     fn target(&self) -> Target {
         Target { backend: self.backend, store: self.store.clone() }
     }

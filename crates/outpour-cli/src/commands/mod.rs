@@ -3,7 +3,9 @@
 mod bulk;
 mod dead;
 mod deliver;
+pub mod demo;
 mod destination;
+mod doctor;
 mod find;
 mod inbox;
 mod migrate;
@@ -23,6 +25,7 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Migrate(args) => migrate::migrate(&setup, &args).await,
         Command::Inbox(args) => inbox::inbox(&setup, args).await,
         Command::Status => status::status(&setup).await,
+        Command::Doctor => doctor::doctor(&setup).await,
         Command::Trace(args) => find::trace(&setup, &args).await,
         Command::Tail(args) => find::tail(&setup, &args).await,
         Command::Dead(args) => dead::dead(&setup, args).await,
@@ -33,5 +36,6 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Resume { name } => destination::resume(&setup, &name).await,
         Command::Rename { old, new } => destination::rename(&setup, &old, &new).await,
         Command::Forget(args) => destination::forget(&setup, &args).await,
+        Command::Demo(_) => unreachable!("it starts without a setup"),
     }
 }

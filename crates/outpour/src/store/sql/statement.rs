@@ -11,7 +11,6 @@
 //! | `{now}`, `{recorded_at}` | the database's clock and that column of the log, as microseconds since 1970 |
 //! | `{size}` | the bytes of an event's payload and headers |
 //! | `{running}`, `{new_xid}` | the snapshot's running transactions, with commas between; a fresh transaction id |
-//! | `{last_number}` | the log's number that was handed out last, or null where nobody can reset that |
 //!
 //! MySQL has no `{each}`, `{rowid}`, `update … from` or `returning` of anything but `1`. A statement with one of those has a
 //! second form, [`Statement::on_mysql`], in the same notation.

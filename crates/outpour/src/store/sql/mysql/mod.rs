@@ -1,6 +1,7 @@
 //! The dialect of MySQL and MariaDB.
 
 mod address;
+mod checks;
 mod grants;
 mod read;
 mod render;
@@ -43,6 +44,10 @@ struct Mysql(Pool<Address>);
 impl Dialect for Mysql {
     fn save_every(&self) -> Duration {
         Duration::from_millis(100)
+    }
+
+    fn checks(&self) -> &'static [super::checks::Check] {
+        checks::CHECKS
     }
 
     /// A version means the same on every database, and this one never had the first.

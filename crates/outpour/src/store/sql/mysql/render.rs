@@ -7,7 +7,7 @@ use crate::store::sql::statement::{Statement, Value};
 /// Given rows that one statement takes, which keeps it well below `max_allowed_packet`.
 const ROWS_AT_ONCE: usize = 1000;
 
-const MARKS: [(&str, &str); 11] = [
+const MARKS: [(&str, &str); 10] = [
     ("outpour.events", "outpour_log"),
     ("outpour.", "outpour_"),
     ("{now}", "timestampdiff(microsecond, '1970-01-01', utc_timestamp(6))"),
@@ -16,7 +16,6 @@ const MARKS: [(&str, &str); 11] = [
     // The log has one writer at a time, so nobody can fill a gap.
     ("{running}", "''"),
     ("{new_xid}", "0"),
-    ("{last_number}", "null"),
     (" as bigint)", " as signed)"),
     // A statement can only count its rows, so that many are made up.
     ("returning 1", ""),

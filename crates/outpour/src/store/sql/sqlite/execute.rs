@@ -8,7 +8,7 @@ use rusqlite::{
 
 use crate::store::sql::statement::{Cells, Rows, SIZE, Statement, Value};
 
-const MARKS: [(&str, &str); 10] = [
+const MARKS: [(&str, &str); 9] = [
     ("outpour.", "outpour_"),
     ("{given}", "(select 1)"),
     ("{each}", ""),
@@ -18,7 +18,6 @@ const MARKS: [(&str, &str); 10] = [
     ("{size}", SIZE),
     ("{running}", "''"),
     ("{new_xid}", "0"),
-    ("{last_number}", "null"),
 ];
 
 pub(super) fn execute(connection: &Connection, statement: &Statement) -> Result<Rows> {
