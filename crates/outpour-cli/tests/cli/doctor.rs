@@ -29,6 +29,8 @@ async fn it_says_what_is_wrong_and_sends_no_event(shell: Shell) {
     shell.configure("http://user:hunter2-hunter2@127.0.0.1:1/", "");
     let drop = if shell.postgres.is_some() {
         "alter table outpour.events disable trigger record"
+    } else if shell.mysql.is_some() {
+        "alter table outpour_events drop constraint `outpour: \"key\" is over the limit of 1024 bytes`"
     } else {
         "drop trigger outpour_record"
     };

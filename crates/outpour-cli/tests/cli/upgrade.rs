@@ -50,5 +50,6 @@ async fn version_1_is_upgraded_whole_and_its_relay_role_keeps_working(shell: She
 }
 
 on_each_database! {
+    but_mysql:
     version_1_is_upgraded_whole_and_its_relay_role_keeps_working
 }

@@ -15,6 +15,16 @@ pub(super) const CHECKS: &[Check] = &[
     },
     Check {
         about: "recording",
+        fine: "the table of events has its constraints",
+        level: Level::Problem,
+        // A user who may not see them finds none.
+        query: "select 'a constraint that checks events is missing', 'add it again as `outpour migrate --print` shows it'
+                from information_schema.table_constraints
+                where table_schema = database() and table_name = 'outpour_events' and constraint_type = 'CHECK'
+                having count(*) between 1 and 10",
+    },
+    Check {
+        about: "packets",
         fine: "the largest payloads fit in a packet",
         level: Level::Warning,
         query: "select 'payloads near the limit of 16 MiB are refused', 'set max_allowed_packet = 64M'
