@@ -98,6 +98,7 @@ impl<T: Column> From<T> for Value {
 #[derive(Debug)]
 pub(super) struct Statement {
     pub sql: &'static str,
+    #[cfg_attr(not(feature = "mysql"), allow(dead_code))]
     pub on_mysql: Option<&'static str>,
     pub values: Vec<(&'static str, Value)>,
     /// Columns of equal length.
@@ -173,6 +174,7 @@ impl Statement {
     }
 
     /// It is to run for each of no rows.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     pub fn is_void(&self) -> bool {
         self.given.first().is_some_and(|(_, column)| column.is_empty())
     }
