@@ -114,6 +114,15 @@ async fn an_insert_means_the_same_in_any_session() {
 }
 
 #[tokio::test]
+async fn schedules_and_idempotency_keys_are_refused() {
+    let (shell, _) = migrated().await;
+    for field in [r#""deliver_at": "2999-01-01T00:00:00Z""#, r#""idempotency_key": "a""#] {
+        shell.write("events", format!(r#"{{"type": "t", {field}}}"#));
+        shell.run("publish events").await.exits(2, "need PostgreSQL or SQLite");
+    }
+}
+
+#[tokio::test]
 async fn keys_compare_exactly() {
     let ((shell, mysql), receiver) = (migrated().await, Receiver::answering(|_| 400).await);
     for (n, key) in ["a", "A", "a ", "á"].into_iter().enumerate() {
@@ -161,7 +170,8 @@ async fn operators_commands_work_on_parked_events() {
 async fn a_migration_that_died_anywhere_can_be_run_again() {
     let printed = Shell::on_mysql().await.run("migrate --print").await.ok().stdout;
     let statements = Vec::from_iter(printed.split_inclusive(";\n"));
-    for done in [1, 3, statements.len() - 1] {
+    let meta = statements.iter().position(|statement| statement.contains("into outpour_meta")).unwrap();
+    for done in [1, 3, meta, statements.len() - 1] {
         let shell = Shell::on_mysql().await;
         shell.mysql.as_ref().unwrap().execute(&statements[..done].concat()).await;
         shell.run("status").await.exits(1, "run `outpour migrate`");

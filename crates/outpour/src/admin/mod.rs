@@ -9,6 +9,7 @@ mod filter;
 mod moved_on;
 mod pending;
 mod replay;
+mod scheduled;
 mod status;
 mod tail;
 mod trace;
@@ -23,6 +24,7 @@ pub use self::{
     doctor::{Finding, Level, examine_destinations},
     filter::{DeadFilter, EventFilter},
     moved_on::MovedOn,
+    scheduled::ScheduledEvent,
     status::{DestinationStatus, State, Status, Unreachable},
     tail::Tail,
     trace::{Retrying, Search, Stage, Standing, Traced},

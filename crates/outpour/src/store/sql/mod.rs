@@ -15,6 +15,7 @@ mod parked;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod registry;
+mod schedule;
 mod schema;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
@@ -94,6 +95,10 @@ impl Sql {
         transaction.script(script).await?;
         transaction.commit().await
     }
+}
+
+pub(crate) fn not_on_mysql() -> crate::Error {
+    crate::Error::invalid("\"deliver_at\" and \"idempotency_key\" need PostgreSQL or SQLite; on MySQL, leave them out")
 }
 
 impl Store for Sql {

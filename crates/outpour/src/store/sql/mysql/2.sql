@@ -145,7 +145,8 @@ create table if not exists outpour_parked (
   index by_key (lane, state, key_hash, position),
   index by_state (lane, state, holds, position),
   index by_failure (state, failed_at, lane, position),
-  index by_seq (seq)
+  index by_seq (seq),
+  index by_id (id)
 ) engine = InnoDB row_format = dynamic character set utf8mb4 /*M! collate utf8mb4_nopad_bin */ /*!80017 collate utf8mb4_0900_bin */;
 
 -- One row for each key that has parked events.

@@ -8,7 +8,7 @@ const EMIT: [(&str, &str); 4] = [
     (CHANGE, "inbox"),
     (CHANGE, "inbox_latest"),
 ];
-const RELAY: [(&str, &str); 12] = [
+const RELAY: [(&str, &str); 14] = [
     ("update (needs, forgotten_dead, inbox_retention)", "meta"),
     ("select, delete", "events"),
     ("select, insert, delete", "log"),
@@ -21,6 +21,8 @@ const RELAY: [(&str, &str); 12] = [
     (CHANGE, "members"),
     (CHANGE, "eras"),
     (CHANGE, "purged"),
+    (CHANGE, "scheduled"),
+    (CHANGE, "idempotency_keys"),
 ];
 const CHANGE: &str = "select, insert, update, delete";
 

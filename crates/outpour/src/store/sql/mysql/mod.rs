@@ -52,7 +52,11 @@ impl Dialect for Mysql {
 
     /// A version means the same on every database, and this one never had the first.
     fn migrations(&self) -> &'static [&'static str] {
-        &["", include_str!("2.sql")]
+        &["", include_str!("2.sql"), include_str!("3.sql")]
+    }
+
+    fn schedule_sql(&self) -> &'static super::schedule::ScheduleSql {
+        &super::schedule::MYSQL
     }
 
     fn installed_query(&self) -> &'static str {

@@ -29,6 +29,9 @@ pub(super) fn is_insert(statement: &Statement) -> bool {
 
 /// Payloads go as parameters, at their own size. And `values`, unlike `select`, never locks the table's counter.
 pub(super) async fn insert(session: &mut Session, statement: Statement) -> Result<()> {
+    if statement.given.iter().any(|(name, _)| *name == "@deliver_at") {
+        return Err(crate::store::sql::not_on_mysql());
+    }
     let names = Vec::from_iter(statement.given.iter().map(|(name, _)| format!("`{}`", &name[1..]))).join(", ");
     let row = format!("({}true)", "?, ".repeat(statement.given.len()));
     let mut columns = Vec::from_iter(statement.given.into_iter().map(|(_, column)| column.into_iter()));
