@@ -36,9 +36,9 @@
 //!
 //! | feature | gives |
 //! |---|---|
-//! | `postgres` (default), `sqlite` | an outbox in that database |
+//! | `postgres` (default), `mysql`, `sqlite` | an outbox in that database |
 //! | `http` (default), `stdout`, `amqp`, `kafka`, `nats`, `redis` | that sink |
-//! | `sqlx-postgres`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
+//! | `sqlx-postgres`, `sqlx-mysql`, `sqlx-sqlite`, `tokio-postgres`, `rusqlite`, `diesel-async`, `sea-orm` | `emit` with that driver |
 //! | `openapi` | `utoipa` schemas for what [`admin`] returns |
 //! | `opentelemetry` | events take `traceparent` from the current span |
 
@@ -49,7 +49,7 @@ pub mod admin;
 pub mod capture;
 mod clock;
 pub mod consume;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 mod database;
 mod dead_letter;
 mod destination;
@@ -70,7 +70,7 @@ mod tls;
 mod wire;
 
 pub use async_trait::async_trait;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use database::{Access, Database, Migrated};
 pub use dead_letter::{DeadLetter, DeadLetterWindow};
 pub use destination::{Destination, OnDead, Start};
@@ -80,10 +80,10 @@ pub use event::Event;
 pub use message::{Message, Outcome};
 pub use options::Options;
 pub use outbox::{Outbox, Recording};
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use produce::emit::Transaction;
 pub use produce::{Deferred, Fate, PublishError, Publisher, Receipt, Stats};
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use relay::Source;
 pub use relay::{Left, Outboxes, Relay, RelayBuilder};
 pub use {jiff::Timestamp, uuid::Uuid};

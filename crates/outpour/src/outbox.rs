@@ -22,15 +22,15 @@ pub struct Outbox {
     /// How many relays have been started and not shut down.
     pub(crate) relays: Arc<AtomicUsize>,
     pub(crate) tenant: Option<Arc<str>>,
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub(crate) target: Option<crate::produce::emit::Target>,
 }
 
 impl Outbox {
-    /// Opens the outbox at a `postgres://` URL or in a SQLite file, creating or upgrading its tables.
+    /// Opens the outbox at a `postgres://` or `mysql://` URL or in a SQLite file, creating or upgrading its tables.
     ///
     /// It has connections of its own. See [`Options`] and [`Database`](crate::Database) for more control.
-    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    #[cfg(feature = "sql")]
     pub async fn connect(address: &str) -> Result<Self> {
         Options::default().connect(&crate::Database::new(address)?).await
     }
@@ -58,7 +58,7 @@ impl Outbox {
             fallback,
             relays: Arc::default(),
             tenant: None,
-            #[cfg(any(feature = "postgres", feature = "sqlite"))]
+            #[cfg(feature = "sql")]
             target: None,
         }
     }
@@ -97,7 +97,7 @@ impl Outbox {
 
     /// Succeeds if the outbox's log can be read now. It has no time limit of its own.
     pub async fn ping(&self) -> Result<()> {
-        self.store.head().await.map(drop)
+        self.store.recorded().await.map(drop)
     }
 
     /// Starts a transaction for importing more events than fit in memory. On SQLite it holds the write lock until it ends.

@@ -15,6 +15,7 @@ mod languages;
 mod logs;
 mod metrics;
 mod migrate;
+mod mysql;
 mod operating;
 mod pooler;
 mod postgres;
@@ -32,9 +33,18 @@ mod upgrade;
 mod webhook_options;
 mod webhooks;
 
-/// Runs each `async fn(Shell)` once on SQLite and once on PostgreSQL.
+/// Runs each `async fn(Shell)` on SQLite, PostgreSQL and, unless the list starts with `but_mysql:`, MySQL.
 macro_rules! on_each_database {
     ($($test:ident)*) => {
+        crate::on_each_database!(but_mysql: $($test)*);
+        mod on_mysql {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(crate::shell::Shell::on_mysql().await).await;
+            }
+        )*}
+    };
+    (but_mysql: $($test:ident)*) => {
         mod on_sqlite {$(
             #[tokio::test]
             async fn $test() {

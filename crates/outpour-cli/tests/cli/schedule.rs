@@ -175,6 +175,7 @@ async fn emit_takes_an_idempotency_key_of_any_usual_type_in_any_schema() {
 }
 
 on_each_database! {
+    but_mysql:
     an_insert_can_be_scheduled_repeated_and_cancelled
     limits_are_checked_when_an_event_is_recorded
     publish_says_what_is_scheduled_and_can_be_run_twice

@@ -67,7 +67,7 @@ impl Destination {
     }
 }
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 impl crate::Database {
     /// Checks the tables, the rights, the server's settings, old transactions, bloat, and how each destination is doing.
     /// It changes nothing.
@@ -97,7 +97,7 @@ impl crate::Database {
 }
 
 impl Outbox {
-    #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
+    #[cfg_attr(not(feature = "sql"), expect(dead_code))]
     async fn examine(&self) -> Result<Vec<Finding>> {
         let destinations = self.status().await?.destinations;
         if destinations.is_empty() {

@@ -18,14 +18,14 @@ mod resume;
 mod retention;
 mod schedule;
 mod shutdown;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 mod source;
 mod steward;
 mod tenure;
 #[cfg(test)]
 pub(crate) mod tests;
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub use self::source::Source;
 pub use self::{
     dispatcher::Outboxes,

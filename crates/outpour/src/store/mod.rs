@@ -12,7 +12,7 @@ mod memory;
 mod reader;
 mod registry;
 mod schedule;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub(crate) mod sql;
 
 use std::{any::Any, sync::Arc, time::Duration};

@@ -48,7 +48,13 @@ where
     );
     assert_eq!(outbox.emit_all(&mut *transaction, rest).await.unwrap(), ids[1..]);
 
-    let later = outbox.emit_all(&mut *transaction, for_later()).await.unwrap();
+    let later = match outbox.emit_all(&mut *transaction, for_later()).await {
+        // Only MySQL says so.
+        Err(error) if error.to_string().contains("need PostgreSQL or SQLite") => {
+            return assert!(!outbox.cancel_in(transaction, ids[0]).await.unwrap());
+        }
+        later => later.unwrap(),
+    };
     assert_eq!(outbox.emit(&mut *transaction, numbered(9).idempotency_key("b")).await.unwrap(), later[2]);
     assert_eq!(later[3], later[0]);
     for (id, is_scheduled) in later.into_iter().zip([true, true, true, false]) {
@@ -86,6 +92,22 @@ async fn sqlx_on_postgres() {
     let error = outbox.emit(&mut *read_only, numbered(0)).await.unwrap_err();
     let drivers = error.source().unwrap().downcast_ref::<sqlx::Error>().unwrap();
     assert_eq!(drivers.as_database_error().unwrap().code().unwrap(), "25006");
+}
+
+#[tokio::test]
+async fn sqlx_on_mysql() {
+    let place = Place::mysql().await;
+    let pool = sqlx::MySqlPool::connect(&place.plain_address()).await.unwrap();
+    with_transaction!(place, pool.begin()).await;
+
+    let (outbox, sink, mut transaction) = (place.outbox().await, Recorder::new(), pool.begin().await.unwrap());
+    let largest = Event::new("🙂").key("null").content_type("text/plain").data("🙂".repeat(Event::MAX_DATA_BYTES / 4));
+    outbox.emit(&mut transaction, largest.clone()).await.unwrap();
+    transaction.commit().await.unwrap();
+    let relay = relay(&outbox, &sink).await;
+    until_idle(&outbox).await.unwrap();
+    assert!(sink.delivered() == [largest]);
+    relay.shutdown().await;
 }
 
 #[tokio::test]

@@ -17,12 +17,16 @@ fn outcome<T, U, E: std::error::Error + Send + Sync + 'static>(result: Result<T,
 }
 
 macro_rules! sqlx_adapter {
-    ($backend:ident, $connection:ident) => {
+    ($backend:ident, $database:ident, $connection:ident) => {
         impl Transaction for &mut sqlx::$connection {
             async fn run(self, bound: Bound) -> Result<u64> {
                 bound.suits(Backend::$backend, sqlx::Connection::is_in_transaction(self))?;
-                let query = sqlx::query(sqlx::AssertSqlSafe(bound.sql)).bind(bound.json).bind(bound.bytes);
-                outcome(query.execute(self).await, |done| done.rows_affected())
+                let mut rows = 0;
+                for sql in bound.statements() {
+                    let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(&bound.json).bind(&bound.bytes);
+                    rows = outcome(query.execute(&mut *self).await, |done| done.rows_affected())?;
+                }
+                Ok(rows)
             }
 
             async fn fetch(self, bound: Bound) -> Result<Vec<String>> {
@@ -32,7 +36,7 @@ macro_rules! sqlx_adapter {
             }
         }
 
-        impl Transaction for &mut sqlx::Transaction<'_, sqlx::$backend> {
+        impl Transaction for &mut sqlx::Transaction<'_, sqlx::$database> {
             fn run(self, bound: Bound) -> impl Future<Output = Result<u64>> + Send {
                 (&mut **self).run(bound)
             }
@@ -44,10 +48,12 @@ macro_rules! sqlx_adapter {
     };
 }
 
+#[cfg(feature = "sqlx-mysql")]
+sqlx_adapter!(Mysql, MySql, MySqlConnection);
 #[cfg(feature = "sqlx-postgres")]
-sqlx_adapter!(Postgres, PgConnection);
+sqlx_adapter!(Postgres, Postgres, PgConnection);
 #[cfg(feature = "sqlx-sqlite")]
-sqlx_adapter!(Sqlite, SqliteConnection);
+sqlx_adapter!(Sqlite, Sqlite, SqliteConnection);
 
 /// For drivers that need only `&tx`, so that `&mut tx` works with all.
 macro_rules! also_mutable {
@@ -128,27 +134,32 @@ mod with_diesel {
 }
 
 #[cfg(feature = "sea-orm")]
-fn for_sea_orm(transaction: &sea_orm::DatabaseTransaction, bound: Bound) -> Result<sea_orm::Statement> {
+fn for_sea_orm(transaction: &sea_orm::DatabaseTransaction, bound: &Bound, sql: &str) -> Result<sea_orm::Statement> {
     use sea_orm::{ConnectionTrait, DbBackend, Statement};
     let theirs = transaction.get_database_backend();
     match theirs {
+        DbBackend::MySql => bound.suits(Backend::Mysql, true)?,
         DbBackend::Postgres => bound.suits(Backend::Postgres, true)?,
         DbBackend::Sqlite => bound.suits(Backend::Sqlite, true)?,
         other => return Err(Error::invalid(format!("an outbox can't be in {other:?}"))),
     }
-    Ok(Statement::from_sql_and_values(theirs, &*bound.sql, [bound.json.into(), bound.bytes.into()]))
+    Ok(Statement::from_sql_and_values(theirs, sql, [(&bound.json).into(), (&*bound.bytes).into()]))
 }
 
 #[cfg(feature = "sea-orm")]
 impl Transaction for &sea_orm::DatabaseTransaction {
     async fn run(self, bound: Bound) -> Result<u64> {
         use sea_orm::ConnectionTrait;
-        outcome(self.execute_raw(for_sea_orm(self, bound)?).await, |done| done.rows_affected())
+        let mut rows = 0;
+        for sql in bound.statements() {
+            rows = outcome(self.execute_raw(for_sea_orm(self, &bound, sql)?).await, |done| done.rows_affected())?;
+        }
+        Ok(rows)
     }
 
     async fn fetch(self, bound: Bound) -> Result<Vec<String>> {
         use sea_orm::ConnectionTrait;
-        let rows = self.query_all_raw(for_sea_orm(self, bound)?).await;
+        let rows = self.query_all_raw(for_sea_orm(self, &bound, &bound.sql)?).await;
         outcome(rows.and_then(|rows| rows.iter().map(|row| row.try_get_by_index(0)).collect()), identity)
     }
 }

@@ -7,6 +7,7 @@ use crate::{Outbox, Result};
 
 /// Affects a row exactly when it has cancelled the event. The second parameter is unused, but every adapter binds it.
 const CANCEL: Sql = Sql {
+    mysql: "delete from outpour_scheduled where id = json_unquote(convert(? using utf8mb4)) and ? is not null",
     postgres: "select where outpour.cancel($1::text::json #>> '{}') and $2::bytea is not null",
     sqlite: "delete from outpour_scheduled where id = ?1 ->> '$' and ?2 is ?2",
 };

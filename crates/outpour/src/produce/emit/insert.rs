@@ -8,6 +8,16 @@ use super::bound::{Bound, Sql, Target};
 use crate::{Error, Event, Result};
 
 const INSERT: Sql = Sql {
+// A parameter can be used only once there, and a subquery would cut it to 64 KiB. So every payload goes as bytes.
+mysql: "
+    insert into outpour_events (id, time, type, `key`, tenant, headers, content_type, data_bytes, json_checked)
+    with event as (select * from json_table(convert(? using utf8mb4), '$[*]' columns (
+      id char(36) path '$.id', time varchar(64) path '$.time', type text character set utf8mb4 path '$.type',
+      `key` text character set utf8mb4 path '$.key', tenant text character set utf8mb4 path '$.tenant',
+      headers text character set utf8mb4 path '$.headers', content_type text character set utf8mb4 path '$.content_type',
+      start int path '$.start', text int path '$.text', bytes int path '$.bytes')) given)
+    select id, time, type, `key`, tenant, headers, content_type, substr(cast(? as binary), start, coalesce(text, bytes)), true
+    from event",
 postgres: "
     insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
     select id, time, type, key, tenant, headers, content_type,
@@ -24,6 +34,8 @@ sqlite: "
 
 /// For events with a time or an idempotency key. It returns each one's id as text.
 const INSERT_RETURNING: Sql = Sql {
+// Refused before it is used.
+mysql: "",
 postgres: "
     with event as (
       select * from json_to_recordset($1::text::json) event(id uuid, time timestamptz, type text, key text, tenant text,
@@ -105,6 +117,8 @@ pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Insert> {
     let fields: Vec<_> = fields.collect();
     Ok(if events.iter().all(Event::is_unconditional) {
         Insert::Plain(target.bind(&INSERT, &fields, payloads)?, events.iter().map(|event| event.id).collect())
+    } else if target.backend == super::Backend::Mysql {
+        return Err(crate::store::sql::not_on_mysql());
     } else {
         Insert::Returning(target.bind(&INSERT_RETURNING, &fields, payloads)?, events.len())
     })

@@ -72,6 +72,12 @@ macro_rules! tests {
 
 macro_rules! conformance {
     () => {
+        conformance!(without schedules);
+        tests!(schedule: an_event_waits_for_its_time_and_can_be_found_and_cancelled
+            due_events_reach_the_log_once_by_time_and_then_as_recorded a_repeat_records_nothing_and_has_the_first_id
+            a_key_expires_but_not_while_its_event_is_scheduled);
+    };
+    (without schedules) => {
         tests!(log: events_come_back_as_recorded_and_in_order a_dropped_transaction_records_nothing
             a_reader_notices_another_row_at_its_mark a_read_stops_at_its_weight retention_keeps_what_is_young_or_needed
             the_relay_keeps_order_through_parking_dead_letters_and_restarts);
@@ -82,9 +88,6 @@ macro_rules! conformance {
         tests!(operating: a_stuck_key_is_found_retried_and_skipped skipping_takes_only_what_is_picked_from_the_log
             a_held_key_waits_for_its_dead_letter_which_goes_first a_dead_letter_is_found_after_retention_has_taken_its_event
             what_was_passed_over_is_never_called_delivered_and_can_be_replayed pausing_and_renaming_work_under_a_running_relay);
-        tests!(schedule: an_event_waits_for_its_time_and_can_be_found_and_cancelled
-            due_events_reach_the_log_once_by_time_and_then_as_recorded a_repeat_records_nothing_and_has_the_first_id
-            a_key_expires_but_not_while_its_event_is_scheduled);
     };
     (with overlapping transactions) => {
         conformance!();
@@ -119,4 +122,14 @@ mod postgres {
     }
 
     conformance!(with overlapping transactions);
+}
+
+/// Its log has no gaps. What overlapping transactions do there is tested with the binary and in the torture run.
+#[cfg(feature = "mysql")]
+mod mysql {
+    async fn fresh() -> (crate::Outbox, ()) {
+        (crate::Outbox::connect(&testkit::Mysql::fresh().await.url()).await.unwrap(), ())
+    }
+
+    conformance!(without schedules);
 }

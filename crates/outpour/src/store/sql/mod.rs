@@ -10,6 +10,8 @@ mod inbox;
 mod inspection;
 mod lanes;
 mod log;
+#[cfg(feature = "mysql")]
+pub(crate) mod mysql;
 mod parked;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
@@ -94,6 +96,10 @@ impl Sql {
         transaction.script(script).await?;
         transaction.commit().await
     }
+}
+
+pub(crate) fn not_on_mysql() -> crate::Error {
+    crate::Error::invalid("\"deliver_at\" and \"idempotency_key\" need PostgreSQL or SQLite; on MySQL, leave them out")
 }
 
 impl Store for Sql {

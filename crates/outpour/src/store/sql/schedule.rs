@@ -49,6 +49,17 @@ pub(super) const POSTGRES: ScheduleSql = ScheduleSql {
     first_ids: "select outpour.id_for_key(@tenant, @idempotency_key) from {given}",
 };
 
+/// Its two tables stay empty, since it refuses events that would go there.
+#[cfg(feature = "mysql")]
+pub(super) const MYSQL: ScheduleSql = ScheduleSql {
+    take_turn: "select 1 from outpour.meta for update skip locked",
+    due_batch: due_batch!("for update skip locked"),
+    cancel: "delete from outpour.scheduled where id = :id returning 1",
+    be_impatient: None,
+    first_ids: "select id from outpour.idempotency_keys
+                where tenant = coalesce(@tenant, '') and idempotency_key = @idempotency_key",
+};
+
 /// A transaction that writes is the only one.
 #[cfg(feature = "sqlite")]
 pub(super) const SQLITE: ScheduleSql = ScheduleSql {
