@@ -208,6 +208,10 @@ impl Database {
         self.store.set_inbox_retention(retention).await.map_err(|error| self.named(error))
     }
 
+    pub(crate) fn backend(&self) -> Backend {
+        self.backend
+    }
+
     pub(crate) fn store(&self) -> &Sql {
         &self.store
     }

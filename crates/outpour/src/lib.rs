@@ -45,7 +45,7 @@
 #![warn(missing_docs)]
 
 pub mod admin;
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[cfg(feature = "sql")]
 pub mod capture;
 mod clock;
 pub mod consume;
