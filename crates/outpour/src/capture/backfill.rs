@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     definition::Changes,
     dialect::{Batch, Table},
-    install::{Installer, is_busy},
+    install::Installer,
 };
 use crate::{Error, Result};
 
@@ -46,12 +46,15 @@ impl Installer<'_> {
                 }
                 Ok(_) => return Ok(total),
                 // Fewer rows get past those that writers keep busy, one at a time if need be.
-                Err(error) if is_busy(&error) && (rows > 1 || last_progress.elapsed() < wait) => {
+                Err(error) if self.dialect.is_busy(&error) && (rows > 1 || last_progress.elapsed() < wait) => {
                     rows = rows.div_ceil(4)
                 }
                 Err(error) => {
-                    let why =
-                        if is_busy(&error) { "a transaction keeps a row locked".into() } else { error.to_string() };
+                    let why = if self.dialect.is_busy(&error) {
+                        "a transaction keeps a row locked".into()
+                    } else {
+                        error.to_string()
+                    };
                     return Err(Error::database(format!(
                         "{} is captured, but its backfill stopped after {total} rows: {why}; \
                          the same command starts it again",

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::definition::{Changes, Definition};
-use crate::{Result, store::sql::Sql};
+use crate::{Error, Result, store::sql::Sql};
 
 /// The message of a script that has given up on a lock, and may be tried again.
 pub(super) const BUSY: &str = "a lock is taken";
@@ -32,9 +32,17 @@ pub(super) trait Dialect: Send + Sync {
     /// Undoes [`Dialect::create`], or does nothing.
     fn drop(&self, definition: &Definition) -> String;
 
-    /// Goes in front of a script that changes triggers.
-    fn preamble(&self) -> &'static str {
-        ""
+    /// Makes a whole script of changes to these tables' triggers, which writers see all at once.
+    fn enclose(&self, tables: &[&str], changes: &str) -> String;
+
+    /// A script as the database's command-line client takes it.
+    fn printed(&self, script: String) -> String {
+        script
+    }
+
+    /// Whether a script has given up on a lock.
+    fn is_busy(&self, error: &Error) -> bool {
+        error.to_string() == BUSY
     }
 
     /// Has a script fail with [`BUSY`] when it gives up on a lock.

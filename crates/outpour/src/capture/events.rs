@@ -29,10 +29,15 @@ pub(super) trait Spelling {
     fn shortened(&self, key: &str) -> String;
 
     /// The comparison that takes null for a value.
-    fn differs(&self) -> &'static str;
+    fn differ(&self, one: &str, other: &str) -> String;
 
     /// Goes at the end of a subquery whose columns are to be computed once, however often they are used.
     fn fence(&self) -> &'static str;
+
+    /// One more column of the log, and its value, each after a comma.
+    fn extra(&self) -> (&'static str, &'static str) {
+        ("", "")
+    }
 
     fn identifier(&self, name: &str) -> String {
         format!("\"{}\"", name.replace('"', "\"\""))
@@ -40,6 +45,15 @@ pub(super) trait Spelling {
 
     fn column(&self, row: &str, name: &str) -> String {
         format!("{row}.{}", self.identifier(name))
+    }
+
+    /// Where definitions are kept in a table, drops one with its triggers.
+    #[cfg(any(feature = "mysql", feature = "sqlite"))]
+    fn drop_listed(&self, definition: &super::definition::Definition) -> String {
+        let drop =
+            |operation: &&str| format!("drop trigger if exists {};\n", self.identifier(&definition.trigger(operation)));
+        let drops: String = definition.operations().iter().map(drop).collect();
+        format!("{drops}delete from outpour_captures where id = {};\n", self.literal(&definition.id))
     }
 
     /// A single column's text, or a JSON array of several.
@@ -64,7 +78,7 @@ pub(super) trait Spelling {
 
     /// Whether a change emits `verb`. A row whose key changes is deleted under the old one and created under the new.
     fn applies(&self) -> String {
-        let moved = format!("old_key {} new_key", self.differs());
+        let moved = self.differ("old_key", "new_key");
         format!(
             "(case verb
       when 'deleted' then old_image is not null and (new_image is null or {moved})
@@ -86,11 +100,14 @@ pub(super) trait Spelling {
     }
 
     /// Records `verb`, `event_key` and `event_data`. What is over a limit gives way, so that the write doesn't fail.
-    fn record(&self, changes: &Changes) -> String {
+    ///
+    /// The values go between `open` and `close`, which make a `select` or a `values` of them.
+    fn record(&self, changes: &Changes, [open, close]: [&str; 2]) -> String {
+        let (extra_column, extra_value) = self.extra();
         format!(
-            r#"insert into {log} (type, key, data)
-    select {prefix} || verb, {key},
-      case when {size} > {MAX_DATA} then '{{"too_large":true}}' else event_data end"#,
+            r#"insert into {log} (type, "key", data{extra_column})
+    {open}{prefix} || verb, {key},
+      case when {size} <= {MAX_DATA} then event_data else '{{"too_large":true}}' end{extra_value}{close}"#,
             log = self.log(),
             prefix = self.literal(&format!("{}.", changes.type_prefix)),
             key = self.fitting_key("event_key"),
@@ -99,6 +116,7 @@ pub(super) trait Spelling {
     }
 
     /// Records the changes that `query` returns, in the order of their column `nth`.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     fn record_changes(&self, changes: &Changes, query: &str, ending: &str) -> String {
         let step = |(step, verb)| format!("select {step} as step, '{verb}' as verb");
         let verbs: Vec<_> = VERBS.into_iter().enumerate().map(step).collect();
@@ -109,7 +127,7 @@ pub(super) trait Spelling {
       cross join ({verbs}) verbs
       where {applies}
       order by nth, step {fence}) event",
-            record = self.record(changes),
+            record = self.record(changes, ["select ", ""]),
             data = self.data(ending),
             fence = self.fence(),
             verbs = verbs.join(" union all "),
@@ -126,7 +144,7 @@ pub(super) trait Spelling {
     from (select '{verb}' as verb, {key} as event_key,
         '{{"before":' || {before} || ',"after":' || {after} || '}}' as event_data
       from {rows} r {fence}) event"#,
-            record = self.record(changes),
+            record = self.record(changes, ["select ", ""]),
             key = self.key_of(changes, "r"),
             fence = self.fence(),
         )

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Installed, Kind,
     definition::{Definition, Shape},
-    dialect::{BUSY, Dialect, Found, Table},
+    dialect::{Dialect, Found, Table},
     no_such_table, report,
     request::{REMOVAL_WAIT, Request},
 };
@@ -26,7 +26,7 @@ struct Plan {
 
 impl Installer<'_> {
     pub async fn script(&self, request: Request<'_>) -> Result<String> {
-        Ok(self.plan(request).await?.script)
+        Ok(self.dialect.printed(self.plan(request).await?.script))
     }
 
     pub async fn add(&self, request: Request<'_>) -> Result<Installed> {
@@ -65,7 +65,7 @@ impl Installer<'_> {
             return Err(Error::invalid(format!("{name} has no {noun}; `{}` shows the names", kind.list_command())));
         }
         let drops: String = doomed.iter().map(|found| Dialect::drop(&*self.dialect, &found.definition)).collect();
-        self.alter(name, format!("{}{drops}", self.dialect.preamble()), REMOVAL_WAIT).await
+        self.alter(name, self.dialect.enclose(&holders(&doomed), &drops), REMOVAL_WAIT).await
     }
 
     pub async fn list(&self) -> Result<Vec<Installed>> {
@@ -88,7 +88,10 @@ impl Installer<'_> {
         let others = replaced.iter().map(|found| &found.definition).filter(|other| other.id != definition.id);
         // Its own name is dropped in any case, so that a printed script can run twice.
         let drops: String = others.chain([&definition]).map(|it| Dialect::drop(&*self.dialect, it)).collect();
-        let script = format!("{}{drops}{}", self.dialect.preamble(), self.dialect.create(&definition, &table));
+        let mut tables = holders(&replaced);
+        tables.retain(|name| *name != table.name);
+        tables.push(&table.name);
+        let script = self.dialect.enclose(&tables, &(drops + &self.dialect.create(&definition, &table)));
         Ok(Plan { table, definition, script })
     }
 
@@ -106,8 +109,10 @@ impl Installer<'_> {
         let (script, started) = (self.dialect.reporting_busy(script), Instant::now());
         loop {
             match self.store.alter(script.clone()).await {
-                Err(error) if is_busy(&error) && started.elapsed() < wait => sleep(Duration::from_millis(400)).await,
-                Err(error) if is_busy(&error) => {
+                Err(error) if self.dialect.is_busy(&error) && started.elapsed() < wait => {
+                    sleep(Duration::from_millis(400)).await
+                }
+                Err(error) if self.dialect.is_busy(&error) => {
                     return Err(Error::database(format!(
                         "a long transaction or a vacuum has kept {table} locked for {}, so nothing was changed; \
                          try again when it has ended",
@@ -120,6 +125,7 @@ impl Installer<'_> {
     }
 }
 
-pub(super) fn is_busy(error: &Error) -> bool {
-    error.to_string() == BUSY
+/// The tables that still have these triggers.
+fn holders(all: &[Found]) -> Vec<&str> {
+    all.iter().filter(|found| !found.triggers.is_empty()).map(Found::table).collect()
 }

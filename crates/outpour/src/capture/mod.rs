@@ -20,6 +20,8 @@ mod definition;
 mod dialect;
 mod events;
 mod install;
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod report;
@@ -31,7 +33,7 @@ pub use report::{Drift, Installed, Kind};
 pub use request::{Adoption, Capture};
 
 use self::{dialect::Dialect, install::Installer, request::Request};
-use crate::{Database, Error, Result};
+use crate::{Database, Error, Result, produce::emit::Backend};
 
 impl Database {
     /// Installs a capture. One that the table has already is replaced in the same transaction, so no change is missed.
@@ -71,12 +73,14 @@ impl Database {
 
     fn installer(&self) -> Result<Installer<'_>> {
         let store = self.store();
-        let dialect: Box<dyn Dialect> = match self.file() {
+        let dialect: Box<dyn Dialect> = match self.backend() {
+            #[cfg(feature = "mysql")]
+            Backend::Mysql => Box::new(mysql::Mysql),
             #[cfg(feature = "postgres")]
-            None => Box::new(postgres::Postgres::new(store)),
+            Backend::Postgres => Box::new(postgres::Postgres::new(store)),
             #[cfg(feature = "sqlite")]
-            Some(_) => Box::new(sqlite::Sqlite),
-            #[cfg(not(all(feature = "postgres", feature = "sqlite")))]
+            Backend::Sqlite => Box::new(sqlite::Sqlite),
+            #[cfg(not(all(feature = "mysql", feature = "postgres", feature = "sqlite")))]
             _ => return Err(Error::invalid("this kind of database has no capture")),
         };
         Ok(Installer { store, dialect })

@@ -55,6 +55,7 @@ async fn other_column_names_are_adopted_listed_and_undone(shell: Shell) {
 }
 
 on_each_database! {
+    but_mysql:
     no_value_in_a_row_fails_the_write
     other_column_names_are_adopted_listed_and_undone
 }

@@ -1,6 +1,7 @@
 //! `outpour capture` and `outpour adopt`. This file has what is the same on every database.
 
 mod adopt;
+mod mysql;
 mod postgres;
 mod postgres_drift;
 mod sqlite;
@@ -242,6 +243,7 @@ async fn a_backfill_never_overtakes_a_concurrent_change(shell: Shell) {
 }
 
 on_each_database! {
+    but_mysql:
     changes_of_the_named_columns_are_emitted
     bulk_statements_and_upserts_keep_each_keys_order
     a_capture_is_replaced_listed_and_removed

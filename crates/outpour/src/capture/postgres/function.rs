@@ -68,7 +68,7 @@ impl Postgres {
                 ("applies", &self.applies()),
                 ("key", KEY),
                 ("data", &self.data("'}'")),
-                ("record", &self.record(changes)),
+                ("record", &self.record(changes, ["values (", ")"])),
             ],
         );
         Parts {

@@ -101,9 +101,11 @@ impl Dialect for Postgres {
         format!("drop function if exists {} cascade;\n", self.function(definition))
     }
 
-    fn preamble(&self) -> &'static str {
-        "-- Writers queue behind a statement that waits for their table. If this times out, run it again.\n\
-         set local lock_timeout = '100ms';\n"
+    fn enclose(&self, _: &[&str], changes: &str) -> String {
+        format!(
+            "-- Writers queue behind a statement that waits for their table. If this times out, run it again.\n\
+         set local lock_timeout = '100ms';\n{changes}"
+        )
     }
 
     fn reporting_busy(&self, script: String) -> String {
@@ -172,8 +174,8 @@ impl Spelling for Postgres {
         format!("left({key}, 200) || '#' || encode(sha256(convert_to({key}, 'UTF8')), 'hex')")
     }
 
-    fn differs(&self) -> &'static str {
-        "is distinct from"
+    fn differ(&self, one: &str, other: &str) -> String {
+        format!("{one} is distinct from {other}")
     }
 
     fn fence(&self) -> &'static str {

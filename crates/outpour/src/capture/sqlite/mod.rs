@@ -124,14 +124,13 @@ impl Dialect for Sqlite {
     }
 
     fn drop(&self, definition: &Definition) -> String {
-        let drop =
-            |operation: &&str| format!("drop trigger if exists {};\n", self.identifier(&definition.trigger(operation)));
-        let drops: String = definition.operations().iter().map(drop).collect();
-        format!("{drops}delete from outpour_captures where id = {};\n", self.literal(&definition.id))
+        self.drop_listed(definition)
     }
 
-    fn preamble(&self) -> &'static str {
-        "create table if not exists outpour_captures (id text primary key, definition text not null);\n"
+    fn enclose(&self, _: &[&str], changes: &str) -> String {
+        format!(
+            "create table if not exists outpour_captures (id text primary key, definition text not null);\n{changes}"
+        )
     }
 
     /// The transaction has the one write lock, so no row changes under it.
@@ -192,8 +191,8 @@ impl Spelling for Sqlite {
         format!("substr({key}, 1, 127) || '#' || substr({key}, -127)")
     }
 
-    fn differs(&self) -> &'static str {
-        "is not"
+    fn differ(&self, one: &str, other: &str) -> String {
+        format!("{one} is not {other}")
     }
 
     fn fence(&self) -> &'static str {

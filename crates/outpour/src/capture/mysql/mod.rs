@@ -1,0 +1,118 @@
+//! Capture on MySQL and MariaDB. Definitions are kept in a table, as on SQLite.
+
+mod trigger;
+mod values;
+
+use async_trait::async_trait;
+use values::Values;
+
+use super::{
+    definition::{Changes, Definition},
+    dialect::{Column, Dialect, Found, Table},
+    events::Spelling,
+};
+use crate::{Error, Result, store::sql::Sql};
+
+/// The shared SQL is standard. A trigger keeps the mode that it was created in, whatever the writer's is.
+const STANDARD: &str =
+    "set @outpour_mode = @@sql_mode;\nset sql_mode = 'ANSI_QUOTES,PIPES_AS_CONCAT,NO_BACKSLASH_ESCAPES';\n";
+const AS_BEFORE: &str = "set sql_mode = @outpour_mode;\n";
+/// For what depends on no column.
+const PLAIN: Values<'_> = Values::InRows(&[]);
+
+pub(super) struct Mysql;
+
+#[async_trait]
+impl Dialect for Mysql {
+    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>> {
+        Ok(store.catalog(include_str!("table.sql"), Some(name)).await?.pop())
+    }
+
+    async fn found(&self, store: &Sql) -> Result<Vec<Found>> {
+        if self.table(store, "outpour_captures").await?.is_none() {
+            return Ok(Vec::new());
+        }
+        store.catalog(include_str!("found.sql"), None).await
+    }
+
+    /// Nothing follows a column through a rename here.
+    fn renamed<'a>(&self, _: &Found, _: &'a Table, _: &Column) -> Option<&'a Column> {
+        None
+    }
+
+    /// No trigger may change its own table.
+    fn misordered(&self, _: &Found, _: &Table) -> Option<String> {
+        None
+    }
+
+    fn blind_spot(&self) -> &'static str {
+        "TRUNCATE isn't one row's change, and emits nothing; nor does what a foreign key cascades to"
+    }
+
+    fn create(&self, definition: &Definition, table: &Table) -> String {
+        let triggers = definition.operations().iter().map(|operation| trigger::create(definition, table, operation));
+        format!(
+            "{}insert into outpour_captures (id, definition) values ({}, {});\n",
+            triggers.collect::<String>(),
+            PLAIN.literal(&definition.id),
+            PLAIN.literal(&definition.json()),
+        )
+    }
+
+    fn drop(&self, definition: &Definition) -> String {
+        PLAIN.drop_listed(definition)
+    }
+
+    /// Each statement commits by itself, so it is the lock that keeps writers from seeing a table without triggers.
+    fn enclose(&self, tables: &[&str], changes: &str) -> String {
+        let locks: String = tables.iter().map(|table| format!(", {} write", PLAIN.identifier(table))).collect();
+        format!(
+            "set names utf8mb4;\n{STANDARD}\
+             create table if not exists outpour_captures (id varchar(64) primary key, definition longtext not null)\n  \
+               engine = InnoDB character set utf8mb4;\n\
+             set @outpour_wait = @@lock_wait_timeout, lock_wait_timeout = 1;\n\
+             lock tables outpour_captures write{locks};\n\
+             {changes}\
+             unlock tables;\n\
+             set lock_wait_timeout = @outpour_wait;\n{AS_BEFORE}"
+        )
+    }
+
+    fn printed(&self, script: String) -> String {
+        script
+            .replace("\ncreate trigger \"!outpour_", "\ndelimiter //\ncreate trigger \"!outpour_")
+            .replace(";\nend;\n", ";\nend //\ndelimiter ;\n")
+    }
+
+    fn is_busy(&self, error: &Error) -> bool {
+        ["Lock wait timeout", "NOWAIT is set", "Deadlock found", "Failed to read auto-increment"]
+            .iter()
+            .any(|words| error.to_string().contains(words))
+    }
+
+    /// It never waits for a row, or the server might end the deadlock by failing the writer.
+    fn backfill(&self, changes: &Changes, table: &Table, after: Option<&str>, rows: usize) -> (String, &'static str) {
+        let (values, order) = (Values::InRows(&table.columns), table.order(changes));
+        let columns = order.iter().map(|name| format!("r.{}", values.identifier(name))).collect::<Vec<_>>().join(", ");
+        // The condition for the next batch, spelt out: MariaDB uses no index to compare whole rows.
+        let beyond = order.iter().rev().fold("'false'".to_owned(), |rest, name| {
+            let (column, value) = (format!("r.{}", values.identifier(name)), values.quoted(name));
+            let (above, equal) =
+                (values.literal(&format!("({column} > ")), values.literal(&format!(" or {column} = ")));
+            format!("{above} || {value} || {equal} || {value} || ' and ' || {rest} || ')'")
+        });
+        let batch =
+            format!("from {} r where {} order by {columns}", values.identifier(&table.name), after.unwrap_or("true"));
+        let script = format!(
+            "{STANDARD}set @outpour_zone = @@time_zone, time_zone = '+00:00';
+             {record};
+             set @emitted = row_count();
+             set @beyond = (select place from (select {beyond} as place, row_number() over (order by {columns}) as nth
+               from (select r.* {batch} limit {rows}) r) places where nth <= @emitted order by nth desc limit 1);
+             set time_zone = @outpour_zone; {AS_BEFORE}",
+            record =
+                values.record_rows(changes, "created", &format!("(select r.* {batch} limit {rows} for update nowait)")),
+        );
+        (script, "select json_object('emitted', cast(@emitted as signed), 'last', convert(@beyond using utf8mb4))")
+    }
+}
