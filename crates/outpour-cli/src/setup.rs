@@ -1,8 +1,12 @@
 //! Settles what the command line and the config say together: which databases, and which destinations.
 
-use std::fmt::Display;
+use std::{cell::Cell, fmt::Display};
 
-use outpour::{Database, Destination, Outbox, Source, admin::Console, sink::Stdout};
+use outpour::{
+    Database, Destination, Outbox, Source,
+    admin::{Console, Unreachable},
+    sink::Stdout,
+};
 
 use crate::{
     Failure,
@@ -22,6 +26,8 @@ pub struct Setup {
     /// `None` if the config's sources are used.
     single: Option<Database>,
     database_was_named: bool,
+    /// How many sources the console found to be away.
+    left_out: Cell<usize>,
 }
 
 impl Setup {
@@ -54,7 +60,7 @@ impl Setup {
             (Some(database), Some(schema)) => single = Some(database.schema(schema)?),
             (database, None) => single = database,
         }
-        Ok(Self { config, json: common.json, stdout, common, single, database_was_named })
+        Ok(Self { config, json: common.json, stdout, common, single, database_was_named, left_out: Cell::new(0) })
     }
 
     /// The one database, unless the config's sources are used.
@@ -100,9 +106,32 @@ impl Setup {
         if self.single.is_some() || self.source().is_some() {
             return Ok(self.open(&self.database().await?).await?.console());
         }
-        let databases = self.databases().await?;
+        let (mut databases, mut away) = (Vec::new(), Vec::new());
+        for source in &self.config.sources {
+            match source.find().await {
+                Ok(found) => databases.extend(found),
+                Err(error) if self.config.sources.len() == 1 => return Err(error.into()),
+                Err(error) => away.push(Unreachable::new(source.name(), error)),
+            }
+        }
         output::note(format_args!("database: {}", counted(databases.len() as u64, "source")));
-        Ok(Console::on(&databases))
+        let console = Console::on(&databases).lacking(away).reachable().await;
+        for source in console.left_out() {
+            output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
+        }
+        self.left_out.set(console.left_out().len());
+        Ok(console)
+    }
+
+    /// Ends a command that changes something.
+    pub fn insist_on_every_source(&self) -> Result<(), Failure> {
+        match self.left_out.get() {
+            0 => Ok(()),
+            away => Err(Failure::failed(format!(
+                "{} left out; when back, run this again with --source",
+                counted(away as u64, "source")
+            ))),
+        }
     }
 
     /// Opens an outbox as it is, and says which it is.

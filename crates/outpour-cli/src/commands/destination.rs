@@ -30,6 +30,18 @@ pub async fn rename(setup: &Setup, old: &str, new: &str) -> Result<(), Failure> 
 pub async fn forget(setup: &Setup, Forget { name, consent }: &Forget) -> Result<(), Failure> {
     let console = setup.console().await?;
     let status = console.status_of(name).await?;
+    if status.name != *name {
+        if !consent.dry_run {
+            console.forget(name).await?;
+        }
+        let words = format_args!(
+            "{} that {} was once {name}",
+            if consent.dry_run { "would forget" } else { "forgot" },
+            status.name
+        );
+        return setup
+            .summarize(&json!({"destination": status.name, "formerly": name, "dry_run": consent.dry_run}), words);
+    }
     let what = format!(
         "{name}, with {} and {}",
         counted(status.pending, "pending event"),

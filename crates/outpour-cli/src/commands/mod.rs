@@ -19,12 +19,14 @@ mod status;
 
 use outpour::admin::Action;
 
-use crate::{Command, Failure, Setup};
+use crate::{Command, Failure, Setup, args::Dead};
 
 pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
+    let only_looks =
+        matches!(command, Command::Status | Command::Trace(_) | Command::Dead(Dead::List(_) | Dead::Show { .. }));
     match command {
         Command::Publish(args) => publish::publish(&setup, args).await,
-        Command::Run(args) => run::run(setup, &args).await,
+        Command::Run(args) => return run::run(setup, &args).await,
         Command::Migrate(args) => migrate::migrate(&setup, &args).await,
         Command::Inbox(args) => inbox::inbox(&setup, args).await,
         Command::Capture(args) => capture::capture(&setup, args).await,
@@ -43,5 +45,6 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Rename { old, new } => destination::rename(&setup, &old, &new).await,
         Command::Forget(args) => destination::forget(&setup, &args).await,
         Command::Demo(_) => unreachable!("it starts without a setup"),
-    }
+    }?;
+    if only_looks { Ok(()) } else { setup.insist_on_every_source() }
 }

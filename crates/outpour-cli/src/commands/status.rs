@@ -8,7 +8,8 @@ use outpour::admin::{DestinationStatus, State};
 use crate::{Failure, Setup, output};
 
 pub async fn status(setup: &Setup) -> Result<(), Failure> {
-    let status = setup.console().await?.status().await?;
+    let console = setup.console().await?;
+    let status = console.status().await?;
     if setup.json {
         output::print_json(&status)?;
     } else if status.destinations.is_empty() {
@@ -20,7 +21,7 @@ pub async fn status(setup: &Setup) -> Result<(), Failure> {
     if status.scheduled > 0 && !setup.json {
         output::print(format_args!("Scheduled for later: {}\n", HumanCount(status.scheduled)))?;
     }
-    for source in &status.unreachable {
+    for source in &status.unreachable[console.left_out().len()..] {
         output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
     }
     for stopped in status.destinations.iter().filter(|destination| destination.state == State::Stopped) {

@@ -26,7 +26,7 @@ impl Shared {
     }
 
     pub fn console(&self) -> Console {
-        Console::new(self.outboxes.all())
+        self.outboxes.console()
     }
 
     pub fn tokens(&self) -> Tokens {

@@ -75,6 +75,18 @@ async fn schemas_are_found_as_they_come_share_connections_and_keep_to_their_tena
     assert_eq!(outpour("dead list --source acme --tenant acme --json").await.ok().json()[0]["source"], "acme");
     assert_eq!(outpour("trace --source t4 --json").await.ok().json()[0]["tenant"], "t4");
 
+    assert_eq!(outpour("dead list --json").await.exits(0, "source \"away\" is left out").json()[0]["source"], "acme");
+    outpour("pause all").await.exits(1, "1 source left out");
+    outpour("rename all every").await.exits(1, "renamed all to every");
+    let paused = "select count(*) from t7_outpour.lanes where lease_until = 0 and destination = 'every'";
+    eventually("the relay has seen it", async || shell.number(paused).await == 1).await;
+    // Longer than the relay goes between two looks at any source.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    outpour("migrate --source late").await.ok();
+    let alike = "select count(*) from late_outpour.destinations where name = 'every' and paused = 1";
+    eventually("a new tenant has it paused and renamed", async || shell.number(alike).await == 1).await;
+    outpour("resume every").await.exits(1, "resumed");
+
     shell.pg().execute("drop schema t5_outpour cascade; select t6_outpour.emit('t', '5')").await;
     all.wait_for_accepted(5).await;
     relay.terminate().await.ok();

@@ -39,6 +39,7 @@ async fn version_1_is_upgraded_whole_and_its_relay_role_keeps_working(shell: She
     shell.run("status").await.exits(1, "old version 1; run `outpour migrate`");
     shell.run("migrate").await.exits(0, "from version 1");
     assert_eq!(shell.number("select needs from outpour.meta").await, 1, "version 1 still works with them");
+    assert_eq!(shell.run("trace --key c --json").await.ok().json()[1]["destinations"][0]["state"], "unknown");
     assert_eq!(shell.number("select cleared from outpour.destinations").await, 2);
     shell.run(&format!("dead replay --all --yes {as_relay}")).await.ok();
     shell.run(&format!("run --until-idle {as_relay}")).await.ok();
@@ -47,6 +48,11 @@ async fn version_1_is_upgraded_whole_and_its_relay_role_keeps_working(shell: She
     accepted.sort();
     assert_eq!(accepted, ["1", "2", "3", "5"]);
     assert!(receiver.requests().iter().any(|request| request.header("outpour-replay") == "3"));
+
+    // A relay of version 1 would send all the same, so it loses its lease and is told to upgrade.
+    shell.sql("update outpour.lanes set owner = 1, token = 1").await.unwrap();
+    shell.run(&format!("pause d {as_relay}")).await.ok();
+    assert_eq!(shell.number("select needs + (select token from outpour.lanes) from outpour.meta").await, 2);
 }
 
 on_each_database! {

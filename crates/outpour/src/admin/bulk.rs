@@ -6,14 +6,14 @@ use super::{Console, EventFilter, MovedOn, having, pending, replay};
 use crate::{
     Outbox, Result,
     engine::{DestinationInfo, Itinerary, KeyHash, Seq},
-    store::Head,
+    store::{CopyQuery, Head},
 };
 
 /// What to do with the events that a filter picks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// Sends again the retained events that the destination wants, and is done with. Each joins the back of its key's queue.
+    /// Sends again the retained events that the destination wants, and has neither pending nor dead. Each joins the back of its key's queue.
     Replay,
     /// Sends the retained events that it wants now, but passed over under an earlier filter.
     ReplayPassedOver,
@@ -52,6 +52,15 @@ pub(super) struct Job<'a> {
 impl Outbox {
     pub(super) fn key_of(&self, head: &Head) -> KeyHash {
         self.store.scope().hash(head.tenant.as_deref(), head.key.as_deref(), head.id)
+    }
+
+    /// Those that the destination has neither parked nor dead.
+    pub(super) async fn without_copies(&self, mut heads: Vec<Head>, it: &DestinationInfo) -> Result<Vec<Head>> {
+        let copies = self.store.copies(&CopyQuery::Of(&Vec::from_iter(heads.iter().map(|head| head.seq)))).await?;
+        let ours = copies.iter().filter(|copy| it.lanes.iter().any(|lane| lane.id == copy.lane));
+        let copied: foldhash::HashSet<_> = ours.map(|copy| copy.head.seq).collect();
+        heads.retain(|head| !copied.contains(&head.seq));
+        Ok(heads)
     }
 
     /// Whether the destination has yet to take this row from the log.

@@ -1,7 +1,22 @@
 //! Pausing, renaming and forgetting a destination.
 
 use super::{Console, having};
-use crate::{Error, Outbox, Result, destination::check_name, store::Amendment};
+use crate::{Error, Outbox, Result, destination::check_name, engine::DestinationInfo, store::Amendment};
+
+fn other_names(it: &DestinationInfo, than: &str) -> Vec<String> {
+    it.formerly.iter().chain([&it.name]).filter(|name| *name != than).cloned().collect()
+}
+
+fn renamed(it: &DestinationInfo, name: &str) -> Amendment {
+    Amendment::Names { name: name.into(), formerly: other_names(it, name) }
+}
+
+fn without(it: &DestinationInfo, old: &str) -> Amendment {
+    Amendment::Names {
+        name: it.name.clone(),
+        formerly: other_names(it, old).into_iter().filter(|name| *name != it.name).collect(),
+    }
+}
 
 impl Outbox {
     /// See [`Console::forget`].
@@ -30,7 +45,7 @@ impl Console {
     }
 
     /// Gives a destination a new name, with its cursor, parked events and dead letters. Relays that have the old name go on
-    /// running it, until all that run it have the new one.
+    /// running it, until that name is [forgotten](Console::forget).
     pub async fn rename(&self, old: &str, new: &str) -> Result<()> {
         check_name(new)?;
         // Those that are done already are left out, so that it can be run again if a source was away.
@@ -44,14 +59,15 @@ impl Console {
             }
         }
         for (outbox, it) in to_do {
-            if !outbox.store.amend(&it.name, &Amendment::Rename(new.into())).await? {
+            if !outbox.store.amend(&it.name, &renamed(&it, new)).await? {
                 return Err(outbox.blame(taken()));
             }
         }
         Ok(())
     }
 
-    /// Drops a destination's cursor, parked events and dead letters, so that it stops holding back retention.
+    /// Drops a destination's cursor, parked events and dead letters, so that it stops holding back retention. Of a name
+    /// from before a rename, it drops only the name.
     pub async fn forget(&self, destination: &str) -> Result<()> {
         let in_use = || {
             Error::invalid(format!(
@@ -60,16 +76,14 @@ impl Console {
         };
         let all = having(&self.0, destination).await?;
         for (outbox, it) in &all {
-            if it.name != destination {
-                return Err(Error::invalid(format!("{destination:?} has been renamed, and is now {:?}", it.name)));
-            }
             // Even if it is paused: that relay would add it again, and send it everything.
-            if outbox.store.roster().await?.able(it).next().is_some() {
+            if outbox.store.roster().await?.able(it).any(|(_, name, _)| it.name == destination || name == destination) {
                 return Err(outbox.blame(in_use()));
             }
         }
         for (outbox, it) in all {
-            if !outbox.store.amend(&it.name, &Amendment::Forget).await? {
+            let amendment = if it.name == destination { Amendment::Forget } else { without(&it, destination) };
+            if !outbox.store.amend(&it.name, &amendment).await? {
                 return Err(outbox.blame(in_use()));
             }
         }

@@ -76,7 +76,7 @@ impl crate::Database {
             self.ready(false).await?;
             let mut findings = self.checks().await?;
             findings.extend(self.captures().await?.iter().flat_map(crate::capture::Installed::findings));
- // Without its rights there is no more to be seen.
+            // Without its rights there is no more to be seen.
             match crate::Options::default().unopened(self).examine().await {
                 Err(error) if findings.iter().all(|it| it.level < Level::Problem) => return Err(error),
                 found => findings.extend(found.unwrap_or_default()),
@@ -104,7 +104,7 @@ impl Outbox {
             let message = "there are none yet, so events pile up";
             return Ok(vec![Finding::new(Level::Warning, "destinations", message, "start `outpour run`")]);
         }
-        Ok(destinations.iter().flat_map(delivery).collect())
+        Ok(destinations.iter().flat_map(|it| delivery(it, self.source())).collect())
     }
 }
 
@@ -113,7 +113,8 @@ pub async fn examine_destinations(destinations: &[Destination]) -> Vec<Finding> 
     join_all(destinations.iter().map(Destination::examine)).await
 }
 
-fn delivery(it: &DestinationStatus) -> Vec<Finding> {
+fn delivery(it: &DestinationStatus, source: Option<&str>) -> Vec<Finding> {
+    let source = source.map(|tenant| format!(" --source {tenant}")).unwrap_or_default();
     let DestinationStatus { name, pending, retrying, dead, .. } = it;
     let (about, error) = (format!("delivery to {name}"), it.last_error.as_deref().unwrap_or("none"));
     let found = |level, message: String, fix: String| Finding::new(level, &about, message, fix);
@@ -127,7 +128,7 @@ fn delivery(it: &DestinationStatus) -> Vec<Finding> {
         (State::Stopped, _) => found(
             Level::Warning,
             format!("no relay is running it, so it holds back retention; {pending} pending"),
-            format!("start `outpour run`, or if it is gone for good: outpour forget {name}"),
+            format!("start `outpour run`, or if it is gone for good: outpour forget {name}{source}"),
         ),
         (State::Paused, _) => {
             found(Level::Warning, format!("it is paused, with {pending} pending"), format!("outpour resume {name}"))

@@ -16,7 +16,10 @@ mod trace;
 mod walk;
 mod watch;
 
-use futures_util::future::try_join_all;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::timeout;
 
 pub use self::{
     bulk::{Action, Effect, Planned},
@@ -32,14 +35,16 @@ pub use self::{
 };
 use crate::{Error, Outbox, Result, engine::DestinationInfo};
 
+const PATIENCE: Duration = Duration::from_secs(2);
+
 /// The operator's view of one outbox, or of the sources of many tenants as one.
 #[derive(Clone)]
-pub struct Console(Vec<Outbox>);
+pub struct Console(Vec<Outbox>, Vec<Unreachable>);
 
 impl Outbox {
     /// For everything that operators do.
     pub fn console(&self) -> Console {
-        Console(vec![self.clone()])
+        Console(vec![self.clone()], Vec::new())
     }
 
     /// The tenant whose [source](crate::Source) this is.
@@ -64,7 +69,36 @@ impl Console {
     /// For the outboxes of [sources](crate::Source).
     pub fn new(mut outboxes: Vec<Outbox>) -> Self {
         outboxes.sort_by(|a, b| a.source().cmp(&b.source()));
-        Self(outboxes)
+        Self(outboxes, Vec::new())
+    }
+
+    /// Adds sources that are known to be away, for [`Console::status`] to list.
+    #[must_use]
+    pub fn lacking(mut self, sources: impl IntoIterator<Item = Unreachable>) -> Self {
+        self.1.extend(sources);
+        self
+    }
+
+    /// Leaves out the sources that don't answer within 2 s, unless none does. Without this, most actions fail if one is away.
+    pub async fn reachable(mut self) -> Self {
+        let asked = self.0.iter().filter(|_| self.0.len() > 1).map(|outbox| timeout(PATIENCE, outbox.ping()));
+        let answers = join_all(asked.collect::<Vec<_>>()).await;
+        let answers = answers.into_iter().map(|it| it.unwrap_or_else(|_| Err(Error::database("no answer in 2 s"))));
+        let answers: Vec<_> = answers.collect();
+        if answers.iter().any(Result::is_ok) {
+            for (outbox, answer) in std::mem::take(&mut self.0).into_iter().zip(answers) {
+                match answer {
+                    Ok(()) => self.0.push(outbox),
+                    Err(error) => self.1.push(Unreachable::new(outbox.source().unwrap_or_default(), error)),
+                }
+            }
+        }
+        self
+    }
+
+    /// The sources that it knows to be away.
+    pub fn left_out(&self) -> &[Unreachable] {
+        &self.1
     }
 
     /// For the databases of [sources](crate::Source). It doesn't connect, so one that is away is no error yet.
@@ -82,6 +116,7 @@ impl Console {
     pub fn only(mut self, source: Option<&str>) -> Result<Self> {
         let Some(source) = source else { return Ok(self) };
         self.0.retain(|outbox| outbox.source() == Some(source));
+        self.1.clear();
         if self.0.is_empty() { Err(Error::invalid(format!("there is no source {source:?}"))) } else { Ok(self) }
     }
 }

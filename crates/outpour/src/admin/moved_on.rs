@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -10,7 +10,7 @@ use super::{EventFilter, walk::Walk};
 use crate::{
     Outbox, Result,
     engine::{DestinationInfo, KeyHash, Seq},
-    store::{CopyQuery, Head, Way},
+    store::{Head, Way},
 };
 
 const MOST_KEYS: usize = 100_000;
@@ -90,10 +90,7 @@ impl Keys {
                         .any(|it| it.wants(&head.event_type, head.tenant.as_deref()))
                     && !is_replayed(head)
             });
-            let copies = store.copies(&CopyQuery::Of(&Vec::from_iter(later.iter().map(|head| head.seq)))).await?;
-            let ours = copies.iter().filter(|copy| it.lanes.iter().any(|lane| lane.id == copy.lane));
-            let undelivered: HashSet<_> = ours.map(|copy| copy.head.seq).collect();
-            for head in later.iter().filter(|head| !undelivered.contains(&head.seq)) {
+            for head in &outbox.without_copies(later, it).await? {
                 self.earliest.remove(&outbox.key_of(head));
             }
             if started.elapsed() > PATIENCE {

@@ -73,6 +73,8 @@ async fn go_through(job: &Job<'_>, action: Action, mut borrowed: Option<&mut Bor
             } else if let Some(walk) = &mut walk
                 && let Some(heads) = walk.next().await?
             {
+                // Read after the rows, so that none is judged by a filter from before its commit.
+                let it = &outbox.destination(&it.name).await?;
                 for head in heads {
                     let key = outbox.key_of(&head);
                     if key.shard(lanes.len()) == shard && outbox.is_pending(&head, it, &itinerary) {

@@ -26,7 +26,12 @@ impl<'a> Picker<'a> {
         Ok((Self { job, action, itinerary }, Walk::new(&*job.outbox.store, &job.filter, &[range]).await?))
     }
 
-    /// What is still pending will be sent anyway.
+    /// Leaves out those that are parked, which will be sent anyway, and dead letters, which have a replay of their own.
+    async fn pick(&self, mut heads: Vec<Head>) -> Result<Vec<Head>> {
+        heads.retain(|head| self.picks(head));
+        self.job.outbox.without_copies(heads, &self.job.it).await
+    }
+
     fn picks(&self, head: &Head) -> bool {
         let (it, tenant) = (&self.job.it, head.tenant.as_deref());
         let mut judges = self.itinerary.judges(head.seq, &it.filter).flatten();
@@ -39,7 +44,7 @@ impl<'a> Picker<'a> {
 pub(super) async fn count(job: &Job<'_>, action: Action) -> Result<Effect> {
     let ((picker, mut walk), mut keys, mut events) = (Picker::new(job, action).await?, Keys::default(), 0);
     while let Some(heads) = walk.next().await? {
-        for head in heads.iter().filter(|head| picker.picks(head)) {
+        for head in &picker.pick(heads).await? {
             keys.add(job.outbox, head);
             events += 1;
         }
@@ -63,7 +68,7 @@ pub(super) async fn run(job: &Job<'_>, action: Action) -> Result<u64> {
                 seq: head.seq,
             }
         };
-        let replays: Vec<_> = heads.iter().filter(|head| picker.picks(head)).map(replay).collect();
+        let replays: Vec<_> = picker.pick(heads).await?.iter().map(replay).collect();
         if !replays.is_empty() {
             copied += store.add_replays(&job.it.name, number, &replays).await?;
         }

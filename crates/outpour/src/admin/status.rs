@@ -36,11 +36,11 @@ pub struct Status {
 }
 
 /// A source that didn't answer.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Unreachable {
-    /// Its tenant.
+    /// Its tenant, or its pattern.
     pub source: String,
     /// What went wrong.
     pub error: String,
@@ -81,14 +81,21 @@ pub struct DestinationStatus {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
-    /// A relay is delivering.
-    Running,
     /// No relay has it.
     Stopped,
+    /// A relay is delivering.
+    Running,
     /// Someone has paused it.
     Paused,
     /// Nothing succeeds, so the relay only probes.
     Down,
+}
+
+impl Unreachable {
+    /// For a source whose outboxes couldn't even be listed.
+    pub fn new(source: impl ToString, error: impl ToString) -> Self {
+        Self { source: source.to_string(), error: error.to_string() }
+    }
 }
 
 impl DestinationStatus {
@@ -107,15 +114,15 @@ impl DestinationStatus {
 impl Console {
     /// Each destination's state, backlog and last error. It fails only if no source answers.
     pub async fn status(&self) -> Result<Status> {
-        if let [outbox] = &self.0[..] {
+        if let ([outbox], []) = (&self.0[..], &self.1[..]) {
             return outbox.status().await.map_err(|error| outbox.blame(error));
         }
         let asked: Vec<_> = self.0.iter().map(|outbox| tokio::time::timeout(PATIENCE, outbox.status())).collect();
-        let (mut all, mut by_name) = (Status::default(), BTreeMap::<_, DestinationStatus>::new());
+        let (mut all, mut by_name) =
+            (Status { unreachable: self.1.clone(), ..Status::default() }, BTreeMap::<_, DestinationStatus>::new());
         for (outbox, status) in self.0.iter().zip(join_all(asked).await) {
             let source = outbox.source().unwrap_or_default().into();
             match status.unwrap_or_else(|_| Err(Error::database("no answer in 5 s"))) {
-                Err(error) if all.unreachable.len() + 1 == self.0.len() => return Err(outbox.blame(error)),
                 Err(error) => all.unreachable.push(Unreachable { source, error: error.to_string() }),
                 Ok(status) => {
                     (all.recorded, all.scheduled) = (all.recorded + status.recorded, all.scheduled + status.scheduled);
@@ -124,6 +131,11 @@ impl Console {
                     }
                 }
             }
+        }
+        if let Some(Unreachable { source, error }) =
+            all.unreachable.first().filter(|_| all.unreachable.len() == self.0.len() + self.1.len())
+        {
+            return Err(Error::database(format!("no source answers; source {source:?}: {error}")));
         }
         Ok(Status { destinations: by_name.into_values().collect(), ..all })
     }

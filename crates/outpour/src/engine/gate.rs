@@ -131,8 +131,8 @@ impl State {
         probe.max(Moment(self.next_event.ceil() as i64))
     }
 
-    /// How many events may start now.
-    fn room(&mut self, now: Moment) -> usize {
+    /// How many events may start now. A call that costs the same for any number may take a second's worth ahead.
+    fn room(&mut self, takes_ahead: bool, now: Moment) -> usize {
         if now < self.closed_until() {
             return 0;
         }
@@ -142,7 +142,8 @@ impl State {
             if self.next_event < now.0 as f64 - BURST_MICROS {
                 self.next_event = now.0 as f64;
             }
-            room = room.min(((now.0 as f64 - self.next_event) / interval) as usize + 1);
+            let ahead = if takes_ahead { 1e6 - interval.min(1e6) } else { 0.0 };
+            room = room.min(((now.0 as f64 + ahead - self.next_event) / interval) as usize + 1);
         }
         if self.health.is_down() { room.min(1) } else { room }
     }
@@ -214,11 +215,11 @@ impl Seat {
         }
     }
 
-    /// Asks to send up to `fresh` untried events, or one retry. A lane that is refused keeps its place in line.
-    pub(super) fn take(&mut self, fresh: usize, has_retry: bool, now: Moment) -> Option<Turn> {
+    /// Asks to send up to `fresh` untried events, or up to `retries` that have failed. A lane that is refused keeps its place in line.
+    pub(super) fn take(&mut self, fresh: usize, retries: usize, takes_ahead: bool, now: Moment) -> Option<Turn> {
         let state = &mut *self.gate.state();
         let own_room = state.slots_of_a_lane().saturating_sub(self.in_flight);
-        for (nth, wants) in [fresh > 0, has_retry].into_iter().enumerate() {
+        for (nth, wants) in [fresh > 0, retries > 0].into_iter().enumerate() {
             let stands = wants && own_room > 0;
             match (std::mem::replace(&mut self.in_line[nth], stands), stands) {
                 (false, true) => state.lines[nth].push_back(self.id),
@@ -231,7 +232,7 @@ impl Seat {
         }
 
         let (line, front) = state.next_up().filter(|_| self.in_line.contains(&true))?;
-        let (room, is_down) = (state.room(now).min(own_room), state.health.is_down());
+        let (room, is_down) = (state.room(takes_ahead, now).min(own_room), state.health.is_down());
         let is_paced = is_down || state.limits.rate.is_some();
         let share = if is_paced { 0 } else { state.slots() / state.lines[line as usize].len() };
         if room == 0 || !(front == self.id || (self.in_line[line as usize] && self.in_flight < share)) {
@@ -239,7 +240,7 @@ impl Seat {
             return None;
         }
 
-        let events = if line == Line::Retry { 1 } else { fresh.min(room) };
+        let events = room.min(if line == Line::Retry { retries } else { fresh });
         if is_down {
             let hanging = state.in_flight > state.slots() / 8;
             state.health.probed(now, hanging);
@@ -253,12 +254,13 @@ impl Seat {
             [(&mut state.in_flight, &mut state.retries), (&mut self.in_flight, &mut self.retries)]
         {
             *in_flight += events;
-            *retries += usize::from(line == Line::Retry);
+            *retries += if line == Line::Retry { events } else { 0 };
         }
         Some(Turn { line, events, is_odd: !state.odd })
     }
 
-    pub(super) fn give_back(&mut self, events: usize, retries: usize) {
+    pub(super) fn give_back(&mut self, events: usize, are_retries: bool) {
+        let retries = if are_retries { events } else { 0 };
         let mut state = self.gate.state();
         (self.in_flight, self.retries) = (self.in_flight - events, self.retries - retries);
         (state.in_flight, state.retries) = (state.in_flight - events, state.retries - retries);
@@ -267,7 +269,7 @@ impl Seat {
 
     /// Leaves the lines, so that nobody waits for a lane that can't send.
     pub(super) fn step_aside(&mut self) {
-        self.take(0, false, Moment::default());
+        self.take(0, 0, false, Moment::default());
     }
 
     pub(super) fn next_wake(&self) -> [Option<Moment>; 2] {
@@ -280,7 +282,8 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         self.step_aside();
-        self.give_back(self.in_flight, self.retries);
+        self.give_back(self.retries, true);
+        self.give_back(self.in_flight, false);
         let mut state = self.gate.state();
         state.busy_seats -= usize::from(self.is_busy);
         state.bells.remove(&self.id);

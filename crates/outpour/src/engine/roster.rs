@@ -22,8 +22,8 @@ pub(crate) struct Roster {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct DestinationInfo {
     pub name: String,
-    /// The name before a rename, under which relays may still know it.
-    pub formerly: Option<String>,
+    /// The names that it has had, under which relays may still know it.
+    pub formerly: Vec<String>,
     pub filter: Filter,
     /// How many lanes it should have.
     pub shards: usize,
@@ -80,14 +80,14 @@ impl Roster {
 
     /// The destination that a relay with this name in its config means.
     pub fn meant_by(&self, name: &str) -> Option<&DestinationInfo> {
-        self.named(name).or_else(|| self.destinations.iter().find(|it| it.formerly.as_deref() == Some(name)))
+        self.named(name).or_else(|| self.destinations.iter().find(|it| it.formerly.iter().any(|old| old == name)))
     }
 
     /// The members that can run a destination, each with the name and the filter that it has for it.
     pub fn able<'a>(&'a self, it: &'a DestinationInfo) -> impl Iterator<Item = (Token, &'a String, &'a Filter)> {
-        let alias = it.formerly.as_ref().filter(|old| self.named(old).is_none());
         self.members.iter().filter_map(move |(&id, offer)| {
-            let (name, filter) = offer.wants.get_key_value(&it.name).or_else(|| offer.wants.get_key_value(alias?))?;
+            let mut names = [&it.name].into_iter().chain(it.formerly.iter().filter(|old| self.named(old).is_none()));
+            let (name, filter) = names.find_map(|name| offer.wants.get_key_value(name))?;
             Some((id, name, filter))
         })
     }

@@ -11,7 +11,10 @@ use super::{
     shutdown::Stop,
     steward::Steward,
 };
-use crate::Outbox;
+use crate::{
+    Outbox,
+    admin::{Console, Unreachable},
+};
 
 /// An outbox that is to be served.
 #[derive(Clone)]
@@ -34,10 +37,15 @@ impl Found {
 type ByTenant<T> = BTreeMap<Option<Arc<str>>, T>;
 
 /// The outboxes that a [`Relay`](crate::Relay) is serving at any moment. Cheap to clone.
-#[derive(Clone)]
-pub struct Outboxes(pub(super) watch::Sender<ByTenant<Found>>);
+#[derive(Clone, Default)]
+pub struct Outboxes(watch::Sender<ByTenant<Found>>, pub(super) watch::Sender<Vec<Unreachable>>);
 
 impl Outboxes {
+    /// Of them all. It knows of the patterns whose database is away.
+    pub fn console(&self) -> Console {
+        Console::new(self.all()).lacking(self.1.borrow().iter().cloned())
+    }
+
     /// In order of [source](Outbox::source).
     pub fn all(&self) -> Vec<Outbox> {
         self.0.borrow().values().map(|found| found.outbox.clone()).collect()
@@ -88,11 +96,12 @@ impl Dispatcher {
 
     /// Never returns.
     async fn follow(&mut self, plan: &Plan) {
+        self.outboxes.1.send_replace(Vec::new());
         match &plan.origin {
             Origin::Outbox(outbox) => self.serve_only(outbox),
             #[cfg(feature = "sql")]
             Origin::Sources(sources) => {
-                let finder = super::source::Finder::new(sources);
+                let finder = super::source::Finder::new(sources, self.outboxes.clone());
                 let serve = async {
                     loop {
                         let found = finder.found(&self.outboxes.0.borrow());

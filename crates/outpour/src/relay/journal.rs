@@ -56,7 +56,7 @@ impl Journal {
             self.failed.increment((outcomes.len() - delivered) as u64);
         }
         if call.is_retry {
-            self.retried.increment(1);
+            self.retried.increment(outcomes.len() as u64);
         }
     }
 

@@ -11,6 +11,7 @@ mod journal;
 pub(crate) mod member;
 
 mod plan;
+mod precedent;
 mod reading;
 mod register;
 mod reshard;

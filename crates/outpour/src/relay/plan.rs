@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::Relay;
+use super::{Relay, precedent::Precedent};
 use crate::{
     DeadLetter, Destination, Error, ErrorKind, Outbox, Result,
     clock::Clock,
@@ -46,6 +46,7 @@ pub(super) struct Post {
     pub gate: Gate,
     /// One for all its lanes, since they compare times.
     pub clock: Arc<OnceLock<Clock>>,
+    pub precedent: Arc<Precedent>,
 }
 
 impl Origin {
@@ -149,12 +150,12 @@ impl RelayBuilder {
         }
 
         let post = |destination: Destination| {
-            let (gate, clock) = match current.and_then(|plan| plan.posts.get(&destination.name)) {
-                Some(post) => (post.gate.clone(), post.clock.clone()),
-                None => (Gate::new(destination.limits), Arc::default()),
+            let (gate, clock, precedent) = match current.and_then(|plan| plan.posts.get(&destination.name)) {
+                Some(post) => (post.gate.clone(), post.clock.clone(), post.precedent.clone()),
+                None => (Gate::new(destination.limits), Arc::default(), Arc::default()),
             };
             gate.set_limits(destination.limits);
-            (destination.name.clone(), Arc::new(Post { destination, gate, clock }))
+            (destination.name.clone(), Arc::new(Post { destination, gate, clock, precedent }))
         };
         let posts = self.destinations.into_iter().map(post).collect();
         Ok(Plan { origin: self.origin, posts, retention: self.retention, hooks: self.hooks })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Destination, Outbox, Result, Start,
-    engine::{Cursor, Filter},
+    engine::{Cursor, DestinationInfo, Filter},
     store::Store,
 };
 
@@ -18,7 +18,7 @@ impl Outbox {
         let Some(filter) = self.filter_of(destination) else { return Ok(()) };
         let roster = self.store.roster().await?;
         if roster.meant_by(&destination.name).is_none() {
-            add(&*self.store, destination, &filter, destination.start).await?;
+            add(&*self.store, &as_new(destination, filter), destination.start).await?;
         }
         self.fallback.learn(destination, &roster.source);
         self.fallback.set_paused(&destination.name, roster.meant_by(&destination.name).is_some_and(|it| it.paused));
@@ -40,12 +40,16 @@ impl Outbox {
     }
 }
 
-pub(super) async fn add(store: &dyn Store, destination: &Destination, filter: &Filter, start: Start) -> Result<()> {
+pub(super) fn as_new(destination: &Destination, filter: Filter) -> DestinationInfo {
+    DestinationInfo { name: destination.name.clone(), filter, shards: destination.shards, ..DestinationInfo::default() }
+}
+
+pub(super) async fn add(store: &dyn Store, new: &DestinationInfo, start: Start) -> Result<()> {
     let cursor = match start {
         Start::Oldest => Cursor::default(),
         Start::Now => cursor_at_head(store).await?,
     };
-    store.add_destination(&destination.name, filter, destination.shards, &cursor).await
+    store.add_destination(new, &cursor).await
 }
 
 /// A transaction that is open now may hold a number below the head, so missing numbers stay open.

@@ -69,8 +69,7 @@ impl Left {
 impl Relay {
     pub(super) fn new(plan: Plan, window: Option<usize>, seed: u64) -> Self {
         plan.outbox().inspect(|outbox| outbox.gain_a_relay());
-        let (plan, outboxes, stop) =
-            (watch::Sender::new(plan.into()), Outboxes(watch::Sender::default()), Stop::default());
+        let (plan, outboxes, stop) = (watch::Sender::new(plan.into()), Outboxes::default(), Stop::default());
         let dispatcher = Dispatcher::new(plan.subscribe(), outboxes.clone(), Budget::new(window), seed, stop.clone());
         Self { plan, outboxes, stop, dispatcher: AbortOnDropHandle::new(tokio::spawn(dispatcher.run())) }
     }

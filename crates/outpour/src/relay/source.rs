@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{RelayBuilder, dispatcher::Found, plan::Origin};
-use crate::{Database, Error, Options, Relay, Result, engine::Filter, event::label, persist::persist};
+use super::{Outboxes, RelayBuilder, dispatcher::Found, plan::Origin};
+use crate::{
+    Database, Error, Options, Relay, Result, admin::Unreachable, engine::Filter, event::label, persist::persist,
+};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -45,15 +47,15 @@ impl Source {
         Self { migrate, ..self }
     }
 
-    /// The tenant, unless it is a pattern.
-    pub fn tenant(&self) -> Option<&str> {
-        self.database.tenant()
+    /// Its tenant, or its pattern.
+    pub fn name(&self) -> &str {
+        self.pattern.as_deref().or(self.database.tenant()).unwrap_or_default()
     }
 
     /// The database of this tenant, whether or not it has an outbox yet. A pattern has one for any tenant.
     pub fn database_of(&self, tenant: &str) -> Option<Database> {
         let Some(pattern) = &self.pattern else {
-            return (self.tenant() == Some(tenant)).then(|| self.database.clone());
+            return (self.name() == tenant).then(|| self.database.clone());
         };
         let database =
             self.database.clone().schema(&pattern.replace('*', tenant)).ok().filter(|_| !tenant.is_empty())?;
@@ -88,19 +90,27 @@ pub(super) struct Finder<'a> {
     sources: &'a [Source],
     /// For each source that has answered.
     lists: Mutex<Vec<Option<Lists>>>,
+    outboxes: Outboxes,
     pub changed: Notify,
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(sources: &'a [Source]) -> Self {
-        Self { sources, lists: Mutex::new(vec![None; sources.len()]), changed: Notify::new() }
+    pub fn new(sources: &'a [Source], outboxes: Outboxes) -> Self {
+        Self { sources, outboxes, lists: Mutex::new(vec![None; sources.len()]), changed: Notify::new() }
     }
 
     /// Goes on for as long as there is a pattern.
     pub async fn look(&self) {
         let follow = |(nth, source): (usize, &'a Source)| async move {
             loop {
-                let found = persist("look for tenants' schemas", || source.find()).await;
+                let away = |error: Option<&Error>| {
+                    self.outboxes.1.send_modify(|all| {
+                        all.retain(|it| it.source != source.name());
+                        all.extend(error.map(|error| Unreachable::new(source.name(), error)));
+                    });
+                };
+                let find = || source.find().inspect(|found| away(found.as_ref().err()));
+                let found = persist("look for tenants' schemas", find).await;
                 {
                     let list = &mut self.lists.lock().unwrap_or_else(PoisonError::into_inner)[nth];
                     if list.as_ref().is_none_or(|(_, old)| *old != found) {

@@ -97,6 +97,9 @@ impl Steward {
         };
         stop.signal.run_until_cancelled(this.keep()).await;
 
+        for (post, source) in this.plan.posts.values().flat_map(|post| Some(post).zip(this.site.outbox.source())) {
+            post.precedent.forget(source);
+        }
         let Self { member, mut tasks, portions, .. } = this;
         tokio::join!(member.leave(), async { while tasks.join_next().await.is_some() {} });
         portions.into_values().for_each(|(gate, portion)| gate.change_portion(portion, (0, 0)));
@@ -187,6 +190,7 @@ impl Steward {
             let name = roster.able(it).find(|(id, ..)| *id == me).map(|(_, name, _)| name);
             let Some(post) = name.and_then(|name| plan.posts.get(name)) else { continue };
             self.site.outbox.fallback.set_paused(&post.destination.name, it.paused);
+            self.site.outbox.source().inspect(|source| post.precedent.note(source, it));
             if it.shards != it.lanes.len() && !it.is_held() && !roster.is_borrowed(it) {
                 self.start_resharding(it, roster);
             }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::Lock;
 use crate::{
     Result,
-    engine::{Cursor, Filter, Inherited, LaneId, Offer, Report, Roster, Seq, Token},
+    engine::{Cursor, DestinationInfo, Filter, Inherited, LaneId, Offer, Report, Roster, Seq, Token},
 };
 
 /// Shorter than a lease, so that a member which has died counts for nothing by the time its lanes are free.
@@ -27,8 +27,8 @@ pub(crate) trait Registry {
 
     async fn leave(&self, member: Token) -> Result<()>;
 
-    /// Adds a destination with so many lanes, unless the name is taken.
-    async fn add_destination(&self, name: &str, filter: &Filter, shards: usize, start: &Cursor) -> Result<()>;
+    /// Adds a destination with these names, filter, shards and pause, unless the name is taken.
+    async fn add_destination(&self, new: &DestinationInfo, start: &Cursor) -> Result<()>;
 
     /// Raises the revision too. Returns false, with nothing changed, if there is no such destination or the amendment's
     /// condition doesn't hold.
@@ -48,9 +48,11 @@ pub(crate) enum Amendment {
     EndEras(Seq),
     Shards(usize),
     Paused(bool),
-    /// If the name is free.
-    Rename(String),
-    DropFormerName,
+    /// If the name is free, or its own.
+    Names {
+        name: String,
+        formerly: Vec<String>,
+    },
     /// If no lane is held. Deletes the destination with all its rows.
     Forget,
     /// If `owner` was the last to claim every lane. Replaces them, and moves their rows to the lanes of their keys.

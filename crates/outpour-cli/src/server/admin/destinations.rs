@@ -69,7 +69,7 @@ pub async fn pause(
     Path(Named { name }): Path<Named>,
     Parameters((scope,)): Parameters<(Scope,)>,
 ) -> Result<Json<Paused>, Problem> {
-    scope.console(&state, Some(&name)).await?.pause(&name).await?;
+    scope.whole_console(&state, &name).await?.pause(&name).await?;
     Ok(Json(Paused { destination: name, paused: true }))
 }
 
@@ -83,7 +83,7 @@ pub async fn resume(
     Path(Named { name }): Path<Named>,
     Parameters((scope,)): Parameters<(Scope,)>,
 ) -> Result<Json<Paused>, Problem> {
-    scope.console(&state, Some(&name)).await?.resume(&name).await?;
+    scope.whole_console(&state, &name).await?.resume(&name).await?;
     Ok(Json(Paused { destination: name, paused: false }))
 }
 
@@ -111,7 +111,7 @@ pub async fn rename(
     Path(Named { name }): Path<Named>,
     Parameters((scope, NewName { to })): Parameters<(Scope, NewName)>,
 ) -> Result<Json<Renamed>, Problem> {
-    scope.console(&state, Some(&name)).await?.rename(&name, &to).await?;
+    scope.whole_console(&state, &name).await?.rename(&name, &to).await?;
     Ok(Json(Renamed { destination: to, formerly: name }))
 }
 
@@ -139,7 +139,7 @@ pub async fn forget(
     Path(Named { name }): Path<Named>,
     Parameters((scope, Consent { all, dry_run })): Parameters<(Scope, Consent)>,
 ) -> Result<Json<Forgotten>, Problem> {
-    let console = scope.console(&state, Some(&name)).await?;
+    let console = scope.whole_console(&state, &name).await?;
     let DestinationStatus { pending, dead, .. } = console.status_of(&name).await?;
     if !dry_run {
         if pending + dead > 0 && !all {

@@ -69,17 +69,29 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// A source or a destination that doesn't exist is a 404.
+    /// A source or a destination that doesn't exist is a 404. Sources that are away are left out; the status lists them.
     pub async fn console(&self, state: &Shared, destination: Option<&str>) -> Result<Console, Problem> {
         let missing = |error: outpour::Error| match error.kind() {
             ErrorKind::Invalid => Problem::not_found(error),
             _ => error.into(),
         };
-        let console = state.console().only(self.source.as_deref()).map_err(missing)?;
+        let console = state.console().only(self.source.as_deref()).map_err(missing)?.reachable().await;
         if let Some(name) = destination {
             console.check_name(name).await.map_err(missing)?;
         }
         Ok(console)
+    }
+
+    /// For a change that is of no use unless every source has it.
+    pub async fn whole_console(&self, state: &Shared, destination: &str) -> Result<Console, Problem> {
+        let console = self.console(state, Some(destination)).await?;
+        match console.left_out().first() {
+            Some(away) => Err(Problem::unavailable(format_args!(
+                "source {:?} is away; name another with `source`: {}",
+                away.source, away.error
+            ))),
+            None => Ok(console),
+        }
     }
 }
 

@@ -77,8 +77,9 @@ impl Lane {
             _ => usize::MAX,
         };
         let may_send = self.calls < most_calls && !self.is_behind_with_deaths();
-        let fresh = if may_send { self.keys.untried.len().min(manner.batch) } else { 0 };
-        let Some(turn) = self.seat.take(fresh, may_send && !self.keys.retries.is_empty(), now) else {
+        let most = if may_send { manner.batch } else { 0 };
+        let retries = self.keys.retries.len().min(if manner.all_or_none { most } else { most.min(1) });
+        let Some(turn) = self.seat.take(self.keys.untried.len().min(most), retries, manner.all_or_none, now) else {
             let is_stalled = may_send && self.keys.untried.is_empty() && !self.has_room() && self.seat.has_a_slot();
             self.lookahead.set_stalled(is_stalled, now);
             return None;
@@ -87,7 +88,7 @@ impl Lane {
         self.calls += usize::from(call.is_some());
         match call.as_ref().map_or(0, |call| call.messages.len()) {
             used if used == turn.events => {}
-            used => self.seat.give_back(turn.events - used, usize::from(turn.line == Line::Retry)),
+            used => self.seat.give_back(turn.events - used, turn.line == Line::Retry),
         }
         call
     }
@@ -111,12 +112,17 @@ impl Lane {
                 // The batch ends where one of its keys comes up again.
                 before = before.min(self.keys.get(last).second().map_or(i64::MAX, |item| item.message.seq.0));
             }
-            let Some(&(_, key)) = self.keys.untried.first().filter(|(turn, _)| *turn < before) else { break };
+            let untried = || self.keys.untried.first().filter(|(turn, _)| *turn < before).map(|(_, key)| key);
+            let Some(&key) = (if is_retry { self.keys.retries.front() } else { untried() }) else { break };
             // The halves of a failed batch aren't mixed with other events.
             if manner.all_or_none && self.keys.get(key).first().is_some_and(|item| item.batch != batch) {
                 break;
             }
-            self.keys.untried.pop_first();
+            _ = if is_retry {
+                self.keys.retries.pop_front()
+            } else {
+                self.keys.untried.pop_first().map(|(_, key)| key)
+            };
             if let Some(item) = self.start(key) {
                 call.messages.push(item.message.clone());
                 call.keys.1.push(key);
@@ -183,7 +189,9 @@ impl Lane {
         let size = call.messages.len();
         self.calls -= 1;
         let is_whole = call.all_or_none && size > 1;
-        self.seat.give_back(size, usize::from(call.is_retry));
+        self.seat.give_back(size, call.is_retry);
+        // Events that wait together get the same jitter, so that they go together again.
+        let jitter = is_whole.then(|| self.random.fork());
         for (nth, (key, outcome)) in [call.keys.0].into_iter().chain(call.keys.1).zip(outcomes).enumerate() {
             self.held.rows_in_flight -= self.keys.get(key).parked.front().map_or(0, |item| item.weight);
             // A receiver that asks to be left alone would only get more calls from splitting.
@@ -202,6 +210,7 @@ impl Lane {
                 }
                 Outcome::Reject(reason) | Outcome::Status { reason, .. } => (reason, None, false),
             };
+            jitter.iter().for_each(|same| self.random = same.clone());
             let first_failed = match splits {
                 true => self.split(key, &reason, size, now),
                 false => self.failed(key, &reason, retry_after, call.started, now),

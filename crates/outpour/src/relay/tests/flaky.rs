@@ -152,7 +152,7 @@ flaky! {
     enter(member: Token) -> Option<Lock>;
     attend(member: Token, offer: &Offer, lanes: &[LaneId]) -> ();
     leave(member: Token) -> ();
-    add_destination(name: &str, filter: &Filter, shards: usize, start: &Cursor) -> ();
+    add_destination(new: &DestinationInfo, start: &Cursor) -> ();
     amend(name: &str, amendment: &Amendment) -> bool;
 }
 

@@ -89,10 +89,13 @@ async fn relays_with_different_filters_drop_none_of_each_others_events() {
     record(30).await;
     let _new = start(&outbox, sink.destination().types(["b"])).await;
     sleep(secs(1)).await;
+    // For a minute it may be coming back.
     old.shutdown().await;
-    sleep(secs(1)).await;
+    sleep(secs(50)).await;
     record(40).await;
-    assert_eq!(sink.delivered(), [10, 20, 21, 30, 31, 41]);
+    sleep(secs(10)).await;
+    record(50).await;
+    assert_eq!(sink.delivered(), [10, 20, 21, 30, 31, 40, 41, 51]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,7 +165,7 @@ async fn ten_destinations_read_the_log_little_more_than_one_does() {
     assert!((0..2).all(|nth| costs[1][nth] <= 2 * costs[0][nth]), "{costs:?}");
 }
 
-/// Takes batches whole, and refuses any that has the number 13.
+/// Takes batches whole, and refuses any that has the number 13. Otherwise it asks the first to wait.
 #[derive(Clone, Default)]
 struct Superstitious(Arc<Mutex<Vec<usize>>>);
 
@@ -171,7 +174,17 @@ impl Sink for Superstitious {
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         self.0.lock().unwrap().push(batch.len());
         let is_unlucky = batch.iter().any(|message| message.event().data.as_deref() == Some(b"13"));
-        vec![status(if is_unlucky { 400 } else { 200 }); batch.len()]
+        let is_first = self.0.lock().unwrap().len() == 1;
+        vec![
+            status(if is_unlucky {
+                400
+            } else if is_first {
+                429
+            } else {
+                200
+            });
+            batch.len()
+        ]
     }
 
     fn manner(&self) -> Manner {
@@ -189,6 +202,15 @@ async fn a_batch_that_fails_is_split_until_only_the_bad_event_is_left() {
     assert_eq!((dead.len(), dead[0].key.as_deref(), dead[0].attempts), (1, Some("13"), 1));
     assert_eq!(status_of(&outbox).await.delivered, 399);
     assert!(sink.0.lock().unwrap().len() <= 4 + 2 * 7, "{:?}", sink.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_stay_batches_under_a_rate_limit_and_after_a_429() {
+    let (outbox, sink, started) = (Outbox::for_test(), Superstitious::default(), Instant::now());
+    outbox.record((100..300).map(|n| event(n, n))).await.unwrap();
+    let _relay = start(&outbox, Destination::new("d", sink.clone()).rate_limit(50, secs(1))).await;
+    crate::testing::until_idle(&outbox).await.unwrap();
+    assert_eq!((&sink.0.lock().unwrap()[..], started.elapsed().as_secs()), (&[50; 5][..], 4));
 }
 
 #[tokio::test(start_paused = true)]

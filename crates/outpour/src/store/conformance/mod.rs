@@ -40,7 +40,8 @@ fn seqs(events: &[(Seq, Arc<Event>)]) -> Vec<i64> {
 }
 
 async fn add_and_claim(store: &dyn Store, name: &str) -> Claim {
-    store.add_destination(name, &Filter::default(), 1, &Cursor::default()).await.unwrap();
+    let new = DestinationInfo { name: name.into(), shards: 1, ..DestinationInfo::default() };
+    store.add_destination(&new, &Cursor::default()).await.unwrap();
     store.claim(stored(store, name).await.lanes[0].id, Token(1)).await.unwrap().unwrap()
 }
 
@@ -86,7 +87,7 @@ macro_rules! conformance {
             dead_letters_are_found_replayed_and_purged the_backlog_is_open_and_unread_and_parked_events
             a_forgotten_lane_leaves_nothing);
         tests!(operating: a_stuck_key_is_found_retried_and_skipped skipping_takes_only_what_is_picked_from_the_log
-            a_held_key_waits_for_its_dead_letter_which_goes_first a_dead_letter_is_found_after_retention_has_taken_its_event
+            skipping_goes_by_the_filter_as_it_is_then a_held_key_waits_for_its_dead_letter_which_goes_first a_dead_letter_is_found_after_retention_has_taken_its_event
             what_was_passed_over_is_never_called_delivered_and_can_be_replayed pausing_and_renaming_work_under_a_running_relay);
     };
     (with overlapping transactions) => {

@@ -76,6 +76,7 @@ pub async fn a_stuck_key_is_found_retried_and_skipped(outbox: &Outbox) {
         matches!(&retrying[..], [it] if it.standing.reason.as_deref() == Some("HTTP 500") && it.standing.next_attempt.is_some())
     );
 
+    assert_eq!(act(outbox, Action::Replay, &with_key("bad")).await, 0, "they are still to be sent");
     assert_eq!(act(outbox, Action::Retry, &with_key("good")).await, 0);
     assert_eq!(act(outbox, Action::Retry, &EventFilter::default()).await, 1);
     eventually("it was tried again", async || sink.attempts().len() == 3).await;
@@ -109,6 +110,16 @@ pub async fn skipping_takes_only_what_is_picked_from_the_log(outbox: &Outbox) {
     assert_eq!(outbox.dead_letters().matching(DeadFilter::default()).await.unwrap().replay().await.unwrap(), 2250);
     testing::until_idle(outbox).await.unwrap();
     assert!(numbers(&sink)[2250..].iter().copied().eq((0..4500).step_by(2)), "dead letters follow a change of shards");
+}
+
+pub async fn skipping_goes_by_the_filter_as_it_is_then(outbox: &Outbox) {
+    let (console, all) = (outbox.console(), EventFilter::default());
+    outbox.register(&Destination::new("d", Recorder::new()).types(["test"])).await.unwrap();
+    outbox.record([event("k", 0), Event::new("other")]).await.unwrap();
+    let planned = console.plan(Action::Skip, "d", &all).await.unwrap();
+    let widen = Amendment::Filter { old: stored(&*outbox.store, "d").await.filter, new: Filter::default() };
+    assert!(outbox.store.amend("d", &widen).await.unwrap());
+    assert_eq!(planned.run().await.unwrap(), 2);
 }
 
 pub async fn a_held_key_waits_for_its_dead_letter_which_goes_first(outbox: &Outbox) {
@@ -194,11 +205,14 @@ pub async fn pausing_and_renaming_work_under_a_running_relay(outbox: &Outbox) {
     console.resume("e").await.unwrap();
     testing::until_idle(outbox).await.unwrap();
     relay.reload(outbox.relay().destination(Destination::new("e", sink.clone()))).await.unwrap();
-    eventually("the old name is free", async || stored(&*outbox.store, "e").await.formerly.is_none()).await;
+    console.rename("e", "f").await.unwrap();
+    outbox.register(&Destination::new("d", sink.clone())).await.unwrap();
     outbox.record([event("k", 2)]).await.unwrap();
     testing::until_idle(outbox).await.unwrap();
     assert_eq!((sink.delivered().len(), outbox.status().await.unwrap().destinations.len()), (3, 1));
 
+    assert!(outbox.forget("e").await.is_err(), "the relay uses that name");
+    outbox.forget("d").await.unwrap();
     outbox.register(&Destination::new("d", sink)).await.unwrap();
-    assert!(console.rename("d", "e").await.is_err());
+    assert!(console.rename("d", "f").await.is_err(), "it is another destination now");
 }

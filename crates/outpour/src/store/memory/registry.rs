@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub(super) struct Destination {
-    formerly: Option<String>,
+    formerly: Vec<String>,
     filter: Filter,
     shards: usize,
     paused: bool,
@@ -128,13 +128,15 @@ impl Registry for Memory {
         Ok(())
     }
 
-    async fn add_destination(&self, name: &str, filter: &Filter, shards: usize, start: &Cursor) -> Result<()> {
+    async fn add_destination(&self, new: &DestinationInfo, start: &Cursor) -> Result<()> {
+        let DestinationInfo { ref name, shards, paused, .. } = *new;
         let mut state = self.state();
         if !state.destinations.contains_key(name) {
             let lanes = state.add_lanes(name, shards, start, &Report::default(), self.clock.now());
             let before = Era { low: start.lowest_unsettled(), high: start.mark.seq.next(), filter: None };
             let eras = Vec::from_iter((start.mark.seq > Seq(0)).then_some(before));
-            let destination = Destination { filter: filter.clone(), shards, lanes, eras, ..Destination::default() };
+            let (formerly, filter) = (new.formerly.clone(), new.filter.clone());
+            let destination = Destination { formerly, filter, paused, shards, lanes, eras, ..Destination::default() };
             state.destinations.insert(name.into(), destination);
         }
         Ok(())
@@ -156,10 +158,10 @@ impl Registry for Memory {
             }
             Amendment::Shards(shards) => it.shards = *shards,
             Amendment::Paused(paused) => it.paused = *paused,
-            Amendment::DropFormerName => it.formerly = None,
-            Amendment::Rename(new) if !state.destinations.contains_key(new) => {
+
+            Amendment::Names { name: new, formerly } if new == name || !state.destinations.contains_key(new) => {
                 new_name = new;
-                it.formerly = it.formerly.or(Some(name.into())).filter(|old| old != new);
+                it.formerly.clone_from(formerly);
                 let of_lanes = state.lanes.values_mut().map(|lane| &mut lane.destination);
                 let names = of_lanes.chain(window.letters.iter_mut().map(|(letter, _)| &mut letter.destination));
                 names.filter(|it| *it == name).for_each(|it| it.clone_from(new));

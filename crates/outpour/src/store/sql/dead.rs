@@ -58,6 +58,15 @@ pub(super) async fn list(
     limit: usize,
 ) -> Result<Vec<DeadRow>> {
     let query = match way {
+        // SQLite uses the index by id only for a condition that always applies.
+        Way::OldestFirst if filter.id.is_some() => on_dead!(
+            "and id = :id and (failed_at + 0, lane, position) > (:failed_at, :lane, :position)
+             order by failed_at + 0, lane, position limit :limit"
+        ),
+        Way::NewestFirst if filter.id.is_some() => on_dead!(
+            "and id = :id and (failed_at + 0, lane, position) < (:failed_at, :lane, :position)
+             order by failed_at + 0 desc, lane desc, position desc limit :limit"
+        ),
         Way::OldestFirst => on_dead!(
             "and (failed_at, lane, position) > (:failed_at, :lane, :position) order by failed_at, lane, position limit :limit"
         ),
@@ -85,7 +94,8 @@ pub(super) async fn list(
 }
 
 pub(super) async fn count(store: &Sql, filter: &DeadFilter) -> Result<u64> {
-    store.db.query(filtered(store, on_dead!("count(*)", ""), filter, filter.period())).await?.first().required()
+    let query = if filter.id.is_some() { on_dead!("count(*)", "and id = :id") } else { on_dead!("count(*)", "") };
+    store.db.query(filtered(store, query, filter, filter.period())).await?.first().required()
 }
 
 pub(super) async fn total(db: &dyn Dialect) -> Result<u64> {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Result,
-    engine::{Cursor, Filter, LaneId, Moment, Report, Seq, Token},
+    engine::{Cursor, DestinationInfo, LaneId, Moment, Report, Seq, Token},
     store::Amendment,
 };
 
@@ -80,10 +80,19 @@ impl Revising {
             self.run(put_ranges(lane, &open)).await?;
         }
         if shards > 1 {
-            // A relay that knows no shards would send one lane's events beside another's.
-            self.run(sql("update outpour.meta set needs = 2 where needs < 2")).await?;
+            self.shut_out_version_1().await?;
         }
         Ok(lanes)
+    }
+
+    /// A relay that knows only version 1 obeys no shards, stored filter, pause or former name. It isn't a member, and loses
+    /// its lease with its token.
+    async fn shut_out_version_1(&mut self) -> Result<()> {
+        if self.finds(sql("update outpour.meta set needs = 2 where needs < 2 returning 1")).await? {
+            self.run(sql("update outpour.lanes set token = 0 where owner not in (select id from outpour.members)"))
+                .await?;
+        }
+        Ok(())
     }
 
     async fn delete_from(&mut self, lanes: &[LaneId], statements: &[&'static str]) -> Result<bool> {
@@ -98,12 +107,16 @@ macro_rules! delete_lanes_from {
     };
 }
 
-pub(super) async fn add(db: &dyn Dialect, name: &str, filter: &Filter, shards: usize, start: &Cursor) -> Result<()> {
-    let mut adding = Revising::unlocked(db, name).await?;
-    let insert = sql("insert into outpour.destinations (name, wants, shards) values (:name, :wants, :shards)
-                      on conflict do nothing returning 1");
-    if adding.finds(insert.bind(":wants", json(filter)).bind(":shards", shards)).await? {
-        adding.add_lanes(shards, start, &Report::default()).await?;
+pub(super) async fn add(db: &dyn Dialect, new: &DestinationInfo, start: &Cursor) -> Result<()> {
+    let mut adding = Revising::unlocked(db, &new.name).await?;
+    let insert = sql("insert into outpour.destinations (name, formerly, wants, shards, paused)
+                      values (:name, :formerly, :wants, :shards, :paused) on conflict do nothing returning 1")
+    .bind(":formerly", json(&new.formerly))
+    .bind(":wants", json(&new.filter))
+    .bind(":shards", new.shards)
+    .bind(":paused", new.paused);
+    if adding.finds(insert).await? {
+        adding.add_lanes(new.shards, start, &Report::default()).await?;
         if start.mark.seq > Seq(0) {
             let before =
                 sql("insert into outpour.eras (destination, revision, low, high) values (:name, 0, :low, :high)");
@@ -146,10 +159,7 @@ pub(super) async fn amend(store: &Sql, name: &str, amendment: &Amendment) -> Res
             ])
             .await?
         }
-        Amendment::DropFormerName => {
-            it.run_all([sql("update outpour.destinations set formerly = null where name = :name")]).await?
-        }
-        Amendment::Rename(new) => rename(&mut it, new).await?,
+        Amendment::Names { name: new, formerly } => rename(&mut it, new, formerly).await?,
         Amendment::Forget => {
             let lanes = it.lanes().await?;
             gone = lanes.iter().map(|(lane, ..)| *lane).collect();
@@ -168,6 +178,9 @@ pub(super) async fn amend(store: &Sql, name: &str, amendment: &Amendment) -> Res
         }
     };
     if holds {
+        if matches!(amendment, Amendment::Filter { .. } | Amendment::Paused(true) | Amendment::Names { .. }) {
+            it.shut_out_version_1().await?;
+        }
         it.commit().await?;
         gone.into_iter().for_each(|lane| store.db.remove_lock(Lockable::Lane(lane)));
     }
@@ -175,18 +188,17 @@ pub(super) async fn amend(store: &Sql, name: &str, amendment: &Amendment) -> Res
     Ok(holds)
 }
 
-async fn rename(it: &mut Revising, new: &str) -> Result<bool> {
+async fn rename(it: &mut Revising, new: &str, formerly: &[String]) -> Result<bool> {
     let to = |text| sql(text).bind(":new", new.to_owned());
     let renames = [
-        // Renamed twice, it keeps the name that relays were started with. MySQL assigns from left to right.
-        to(
-            "update outpour.destinations set formerly = nullif(coalesce(formerly, name), :new), name = :new where name = :name",
-        ),
+        to("update outpour.destinations set name = :new, formerly = :formerly where name = :name")
+            .bind(":formerly", json(&formerly)),
         to("update outpour.lanes set destination = :new where destination = :name"),
         to("update outpour.eras set destination = :new where destination = :name"),
         to("update outpour.purged set destination = :new where destination = :name"),
     ];
-    Ok(!it.finds(to("select 1 from outpour.destinations where name = :new")).await? && it.run_all(renames).await?)
+    Ok(!it.finds(to("select 1 from outpour.destinations where name = :new and name <> :name")).await?
+        && it.run_all(renames).await?)
 }
 
 async fn forget(it: &mut Revising, lanes: &[LaneId]) -> Result<bool> {

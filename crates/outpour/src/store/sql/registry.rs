@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    engine::{Cursor, DestinationInfo, Filter, LaneId, LaneInfo, Moment, Offer, Roster, Token, micros},
+    engine::{Cursor, DestinationInfo, LaneId, LaneInfo, Moment, Offer, Roster, Token, micros},
     store::{Amendment, LEASE_TERM, Lock, Registry, registry::MEMBER_TERM},
 };
 
@@ -32,7 +32,7 @@ impl Sql {
         };
         Ok(DestinationInfo {
             name: cells.required()?,
-            formerly: cells.optional(),
+            formerly: cells.json()?.unwrap_or_default(),
             filter: cells.json()?.unwrap_or_default(),
             shards: cells.required()?,
             paused: cells.required()?,
@@ -123,8 +123,8 @@ impl Registry for Sql {
         self.db.write(delete, Vec::new(), Synced::Later).await.map(drop)
     }
 
-    async fn add_destination(&self, name: &str, filter: &Filter, shards: usize, start: &Cursor) -> Result<()> {
-        destinations::add(&*self.db, name, filter, shards, start).await
+    async fn add_destination(&self, new: &DestinationInfo, start: &Cursor) -> Result<()> {
+        destinations::add(&*self.db, new, start).await
     }
 
     async fn amend(&self, name: &str, amendment: &Amendment) -> Result<bool> {

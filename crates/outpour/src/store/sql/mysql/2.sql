@@ -82,7 +82,7 @@ create table if not exists outpour_destinations (
   revision bigint not null default 0, -- raised by every command that a running relay must notice
   shards bigint not null default 1, -- how many lanes it should have
   paused bigint not null default 0,
-  formerly varchar(255), -- its name before a rename, while relays may still use that
+  formerly text, -- its earlier names, which relays may still use, as JSON
   inherited longtext, -- the cursors of the lanes that it had before its shards were changed, as JSON
   replays bigint not null default 0, -- the highest number that a replay has had
   cleared bigint not null default 0 -- dead letters that were replayed or purged

@@ -1,5 +1,5 @@
 -- Version 2: several relays, shards, and what operators need. A relay that knows only version 1 works with it until a
--- destination is split into shards.
+-- destination gets shards or another filter, or is paused or renamed.
 
 -- It has no key, so beside a publication for all tables it could not be updated.
 alter table outpour.meta replica identity full;
@@ -7,7 +7,7 @@ alter table outpour.meta replica identity full;
 alter table outpour.destinations
   add shards bigint not null default 1, -- how many lanes it should have
   add paused bigint not null default 0,
-  add formerly text, -- its name before a rename, while relays may still use that
+  add formerly text, -- its earlier names, which relays may still use, as JSON
   add inherited text, -- the cursors of the lanes that it had before its shards were changed, as JSON
   add replays bigint not null default 0, -- the highest number that a replay has had
   add cleared bigint not null default 0; -- dead letters that were replayed or purged
@@ -38,6 +38,9 @@ create table outpour.eras (
   wants text, -- null for the time before a destination that started at the head of the log
   primary key (destination, revision)
 );
+
+-- Version 1 kept no record of what it passed over.
+insert into outpour.eras (destination, revision, low, high) select destination, 0, 0, mark + 1 from outpour.lanes where mark > 0;
 
 -- Dead letters that were purged while the log still has their event, which would otherwise look delivered.
 create table outpour.purged (

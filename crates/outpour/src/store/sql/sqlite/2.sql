@@ -1,10 +1,10 @@
 -- Version 2: several relays, shards, and what operators need. A relay that knows only version 1 works with it until a
--- destination is split into shards.
+-- destination gets shards or another filter, or is paused or renamed.
 
 -- How many lanes it should have.
 alter table outpour_destinations add shards integer not null default 1;
 alter table outpour_destinations add paused integer not null default 0;
--- Its name before a rename, while relays may still use that.
+-- Its earlier names, which relays may still use, as JSON.
 alter table outpour_destinations add formerly text;
 -- The cursors of the lanes that it had before its shards were changed, as JSON.
 alter table outpour_destinations add inherited text;
@@ -40,6 +40,9 @@ create table outpour_eras (
   wants text, -- null for the time before a destination that started at the head of the log
   primary key (destination, revision)
 );
+
+-- Version 1 kept no record of what it passed over.
+insert into outpour_eras (destination, revision, low, high) select destination, 0, 0, mark + 1 from outpour_lanes where mark > 0;
 
 -- Dead letters that were purged while the log still has their event, which would otherwise look delivered.
 create table outpour_purged (
