@@ -20,7 +20,7 @@ pub(super) const CHECKS: &[Check] = &[
                      unnest(array['select', 'insert', 'update', 'delete']) needed
                 where nspname = 'outpour' and not has_table_privilege(c.oid, needed)
                   and (relname in ('destinations', 'lanes', 'open_ranges', 'parked', 'parked_keys', 'members', 'eras', 'purged')
-                       or relname = 'events' and needed in ('select', 'delete'))
+                       or relname in ('events', 'scheduled', 'idempotency_keys') and needed in ('select', 'delete'))
                 having count(*) > 0",
     },
     Check {
