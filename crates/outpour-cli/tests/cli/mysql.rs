@@ -21,6 +21,20 @@ pub fn query(query: &str) -> String {
     query.replace("outpour.events", all).replace("outpour.", "outpour_")
 }
 
+/// Records with an idempotency key as the manual says. `deliver_at` is SQL.
+pub fn keyed_insert(data: i64, deliver_at: &str, key: &str) -> String {
+    let (table, column, value) =
+        if deliver_at == "null" { ("events", "time", "null") } else { ("scheduled", "deliver_at", deliver_at) };
+    format!(
+        "begin; set @id = uuid();
+         insert into outpour_idempotency_keys (tenant, idempotency_key, id) values ('', '{key}', @id)
+           on duplicate key update kept_from = kept_from;
+         insert into outpour_{table} (id, type, data, {column}) select id, 't', '{data}', {value}
+           from outpour_idempotency_keys where tenant = '' and idempotency_key = '{key}' and id = convert(@id using ascii);
+         commit"
+    )
+}
+
 fn insert(key: &str, number: usize) -> String {
     format!("insert into outpour_events (type, `key`, data) values ('t', '{key}', '{number}')")
 }
@@ -114,12 +128,26 @@ async fn an_insert_means_the_same_in_any_session() {
 }
 
 #[tokio::test]
-async fn schedules_and_idempotency_keys_are_refused() {
-    let (shell, _) = migrated().await;
-    for field in [r#""deliver_at": "2999-01-01T00:00:00Z""#, r#""idempotency_key": "a""#] {
-        shell.write("events", format!(r#"{{"type": "t", {field}}}"#));
-        shell.run("publish events").await.exits(2, "need PostgreSQL or SQLite");
+async fn deliver_at_means_the_same_in_any_session() {
+    let (_shell, mysql) = migrated().await;
+    let due = "2999-05-01T00:00:00Z".parse::<jiff::Timestamp>().unwrap().as_microsecond();
+    for mode in ["", "ANSI,NO_BACKSLASH_ESCAPES", "TRADITIONAL"] {
+        let insert = |time| {
+            format!(
+                "set sql_mode = '{mode}', time_zone = '-09:30';
+                 insert into outpour_scheduled (type, deliver_at) values ('t', {time})"
+            )
+        };
+        for time in
+            ["'2999-05-01'", "'2999-05-01T00:00:00.000000999Z'", "'2999-04-30 20:30-0330'", "'2999-05-01T02:00:00+02'"]
+        {
+            mysql.execute(&insert(time)).await;
+        }
+        for time in ["null", "'2999-02-30'", "'tomorrow'"] {
+            assert!(mysql.try_execute(&insert(time)).await.unwrap_err().contains("\"deliver_at\""), "{time}");
+        }
     }
+    assert_eq!(mysql.scalar::<i64>(&format!("select count(*) from outpour_scheduled where due = {due}")).await, 12);
 }
 
 #[tokio::test]
@@ -219,12 +247,17 @@ async fn an_application_may_only_emit_and_a_relay_needs_no_ddl() {
     let as_user = format!("--database {}", mysql.url_for(&user));
     shell.write("events", r#"{"type": "t", "data": 1} {"type": "t", "data": 2}"#);
     shell.run(&format!("publish events {as_user}")).await.ok();
+    let (id, later) = (uuid::Uuid::now_v7(), r#""type": "t", "data": 3, "deliver_at": "2999-01-01T00:00:00Z""#);
+    shell.write("later", format!(r#"{{{later}, "id": "{id}"}} {{{later}, "idempotency_key": 1}}"#));
+    shell.run(&format!("publish later {as_user}")).await.ok();
+    shell.run(&format!("cancel {id} {as_user}")).await.ok();
+    mysql.execute("update outpour_scheduled set due = 1").await;
     let run = format!("run --until-idle --to {} {as_user}", receiver.url);
     shell.run(&run).await.exits(1, "--grant-relay USER");
     shell.run(&format!("migrate --grant-relay {user}")).await.ok();
     shell.run(&run).await.exits(3, "1 event could not be delivered");
     shell.run(&format!("dead replay --all --yes {as_user}")).await.ok();
-    assert_eq!(receiver.accepted(), ["1"]);
+    assert_eq!(receiver.accepted(), ["1", "3"]);
 }
 
 #[tokio::test]

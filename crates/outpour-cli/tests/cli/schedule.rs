@@ -18,18 +18,25 @@ async fn data_until_idle(shell: &Shell) -> Vec<i64> {
 
 async fn an_insert_can_be_scheduled_repeated_and_cancelled(shell: Shell) {
     let shell = shell.migrated().await;
-    let rows = "('t', 'k', '1', '2999-05-01 14:00:00.25+02:00', 'a'), ('t', 'k', '9', null, 'a'),
-                ('t', 'k', '0', '2001-01-01', 'b'), ('t', 'k', '9', null, 'b')";
+    for (data, time, key) in
+        [(1, "'2999-05-01 14:00:00.25+02:00'", "a"), (9, "null", "a"), (0, "'2001-01-01'", "b"), (9, "null", "b")]
+    {
+        let insert = match shell.mysql {
+            Some(_) => crate::mysql::keyed_insert(data, time, key),
+            None => format!(
+                "insert into outpour.events (type, key, data, deliver_at, idempotency_key)
+                 values ('t', 'k', '{data}', {time}, '{key}')"
+            ),
+        };
+        shell.sql(&insert).await.unwrap();
+    }
+    let table = if shell.mysql.is_some() { "scheduled" } else { "events" };
     shell
-        .sql(&format!("insert into outpour.events (type, key, data, deliver_at, idempotency_key) values {rows}"))
-        .await
-        .unwrap();
-    shell
-        .sql(&format!("insert into outpour.events (type, id, deliver_at) values ('t', '{ID}', '2999-06-01')"))
+        .sql(&format!("insert into outpour.{table} (type, id, deliver_at) values ('t', '{ID}', '2999-06-01')"))
         .await
         .unwrap();
     let due: jiff::Timestamp = "2999-05-01T12:00:00.25Z".parse().unwrap();
-    assert_eq!(shell.number("select min(due) from outpour.scheduled").await, due.as_microsecond());
+    assert_eq!(shell.number(&format!("{SCHEDULED} where due = {}", due.as_microsecond())).await, 1);
     assert!(shell.run(&format!("trace {ID}")).await.ok().stdout.contains("scheduled for "));
     assert!(shell.run("status").await.ok().stdout.contains("Scheduled for later: "));
     assert_eq!(data_until_idle(&shell).await, [0]);
@@ -48,8 +55,14 @@ async fn limits_are_checked_when_an_event_is_recorded(shell: Shell) {
         ("idempotency_key", "''".into(), "idempotency_key"),
         ("idempotency_key", format!("'{}'", "é".repeat(128)), "idempotency_key"),
     ] {
-        let refusal = shell.sql(&format!("insert into outpour.events (type, {columns}) values ('t', {values})")).await;
-        assert!(refusal.unwrap_err().contains(&format!("outpour: \"{field}\"")), "{columns}");
+        let insert = match (&shell.mysql, field) {
+            (None, _) => format!("outpour.events (type, {columns}) values ('t', {values})"),
+            (_, "idempotency_key") => format!("outpour.idempotency_keys (id, {columns}) values ('{ID}', {values})"),
+            _ => format!("outpour.scheduled (type, {columns}) values ('t', {values})"),
+        };
+        let refusal = shell.sql(&format!("insert into {insert}")).await.unwrap_err();
+        let by = if shell.mysql.is_some() && field == "data" { "schedule" } else { "outpour:" };
+        assert!(refusal.contains(&format!("{by} \"{field}\"")), "{refusal}");
     }
     for (members, saying) in [
         (r#""deliver_at": "tomorrow""#.into(), "\"deliver_at\" must be a time"),
@@ -175,7 +188,6 @@ async fn emit_takes_an_idempotency_key_of_any_usual_type_in_any_schema() {
 }
 
 on_each_database! {
-    but_mysql:
     an_insert_can_be_scheduled_repeated_and_cancelled
     limits_are_checked_when_an_event_is_recorded
     publish_says_what_is_scheduled_and_can_be_run_twice

@@ -48,13 +48,7 @@ where
     );
     assert_eq!(outbox.emit_all(&mut *transaction, rest).await.unwrap(), ids[1..]);
 
-    let later = match outbox.emit_all(&mut *transaction, for_later()).await {
-        // Only MySQL says so.
-        Err(error) if error.to_string().contains("need PostgreSQL or SQLite") => {
-            return assert!(!outbox.cancel_in(transaction, ids[0]).await.unwrap());
-        }
-        later => later.unwrap(),
-    };
+    let later = outbox.emit_all(&mut *transaction, for_later()).await.unwrap();
     assert_eq!(outbox.emit(&mut *transaction, numbered(9).idempotency_key("b")).await.unwrap(), later[2]);
     assert_eq!(later[3], later[0]);
     for (id, is_scheduled) in later.into_iter().zip([true, true, true, false]) {

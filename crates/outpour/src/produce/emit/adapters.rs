@@ -16,14 +16,25 @@ fn outcome<T, U, E: std::error::Error + Send + Sync + 'static>(result: Result<T,
     result.map(rows).map_err(|error| Error::database(&error).caused_by(error))
 }
 
+macro_rules! sqlx_query {
+    ($make:ident, $bound:ident, $statement:ident) => {{
+        let query = sqlx::$make(sqlx::AssertSqlSafe($statement.0));
+        match $statement.1 {
+            0 => query,
+            1 => query.bind(&$bound.json),
+            _ => query.bind(&$bound.json).bind(&$bound.bytes),
+        }
+    }};
+}
+
 macro_rules! sqlx_adapter {
     ($backend:ident, $database:ident, $connection:ident) => {
         impl Transaction for &mut sqlx::$connection {
             async fn run(self, bound: Bound) -> Result<u64> {
                 bound.suits(Backend::$backend, sqlx::Connection::is_in_transaction(self))?;
                 let mut rows = 0;
-                for sql in bound.statements() {
-                    let query = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(&bound.json).bind(&bound.bytes);
+                for statement in bound.statements() {
+                    let query = sqlx_query!(query, bound, statement);
                     rows = outcome(query.execute(&mut *self).await, |done| done.rows_affected())?;
                 }
                 Ok(rows)
@@ -31,8 +42,11 @@ macro_rules! sqlx_adapter {
 
             async fn fetch(self, bound: Bound) -> Result<Vec<String>> {
                 bound.suits(Backend::$backend, sqlx::Connection::is_in_transaction(self))?;
-                let query = sqlx::query_scalar(sqlx::AssertSqlSafe(bound.sql)).bind(bound.json).bind(bound.bytes);
-                outcome(query.fetch_all(self).await, identity)
+                let mut rows = Vec::new();
+                for statement in bound.statements() {
+                    rows = outcome(sqlx_query!(query_scalar, bound, statement).fetch_all(&mut *self).await, identity)?;
+                }
+                Ok(rows)
             }
         }
 
@@ -134,7 +148,11 @@ mod with_diesel {
 }
 
 #[cfg(feature = "sea-orm")]
-fn for_sea_orm(transaction: &sea_orm::DatabaseTransaction, bound: &Bound, sql: &str) -> Result<sea_orm::Statement> {
+fn for_sea_orm(
+    transaction: &sea_orm::DatabaseTransaction,
+    bound: &Bound,
+    (sql, parameters): (&str, usize),
+) -> Result<sea_orm::Statement> {
     use sea_orm::{ConnectionTrait, DbBackend, Statement};
     let theirs = transaction.get_database_backend();
     match theirs {
@@ -143,7 +161,8 @@ fn for_sea_orm(transaction: &sea_orm::DatabaseTransaction, bound: &Bound, sql: &
         DbBackend::Sqlite => bound.suits(Backend::Sqlite, true)?,
         other => return Err(Error::invalid(format!("an outbox can't be in {other:?}"))),
     }
-    Ok(Statement::from_sql_and_values(theirs, sql, [(&bound.json).into(), (&*bound.bytes).into()]))
+    let values = (0..parameters).map(|nth| if nth == 0 { (&bound.json).into() } else { (&*bound.bytes).into() });
+    Ok(Statement::from_sql_and_values(theirs, sql, values))
 }
 
 #[cfg(feature = "sea-orm")]
@@ -159,8 +178,11 @@ impl Transaction for &sea_orm::DatabaseTransaction {
 
     async fn fetch(self, bound: Bound) -> Result<Vec<String>> {
         use sea_orm::ConnectionTrait;
-        let rows = self.query_all_raw(for_sea_orm(self, &bound, &bound.sql)?).await;
-        outcome(rows.and_then(|rows| rows.iter().map(|row| row.try_get_by_index(0)).collect()), identity)
+        let mut rows = Vec::new();
+        for sql in bound.statements() {
+            rows = outcome(self.query_all_raw(for_sea_orm(self, &bound, sql)?).await, identity)?;
+        }
+        outcome(rows.iter().map(|row| row.try_get_by_index(0)).collect(), identity)
     }
 }
 #[cfg(feature = "sea-orm")]

@@ -8,7 +8,7 @@ use crate::{Error, Result, store};
 
 /// One statement, as each database has it.
 pub(crate) struct Sql {
-    /// May be several, with `;` between. Each gets both parameters, and the last one's rows count.
+    /// May be several, with `;` between. Each gets as many of the parameters as it has `?`, and the last one's rows count.
     pub mysql: &'static str,
     pub postgres: &'static str,
     pub sqlite: &'static str,
@@ -48,9 +48,13 @@ impl Target {
 }
 
 impl Bound {
-    /// Only MySQL's SQL is split: elsewhere a schema's name may have a `;`.
-    pub(super) fn statements(&self) -> Vec<&str> {
-        if self.backend == Backend::Mysql { self.sql.split(';').collect() } else { vec![&self.sql] }
+    /// Each with how many of the parameters it takes. Only MySQL's SQL is split: elsewhere a schema's name may have a `;`.
+    pub(super) fn statements(&self) -> Vec<(&str, usize)> {
+        if self.backend == Backend::Mysql {
+            self.sql.split(';').map(|sql| (sql, sql.matches('?').count())).collect()
+        } else {
+            vec![(&self.sql, 2)]
+        }
     }
 
     /// Checks what an adapter can tell about the connection that it was given.

@@ -5,9 +5,25 @@ use uuid::Uuid;
 use super::{Bound, Sql, Transaction};
 use crate::{Outbox, Result};
 
-/// Affects a row exactly when it has cancelled the event. The second parameter is unused, but every adapter binds it.
+/// Finds the rows without a lock and deletes them by primary key. Through the index on `id` it would lock gaps that
+/// producers need, and could deadlock with a relay that is firing the event.
+macro_rules! cancel_on_mysql {
+    ($id:literal) => {
+        concat!(
+            "select json_arrayagg(number) into @outpour_cancelled from outpour_scheduled where id = convert(",
+            $id,
+            " using ascii);
+             delete gone from json_table(@outpour_cancelled, '$[*]' columns (picked bigint path '$')) given
+             straight_join outpour_scheduled gone force index (primary) on number = picked"
+        )
+    };
+}
+#[cfg(feature = "mysql")]
+pub(crate) use cancel_on_mysql;
+
+/// Affects a row exactly when it has cancelled the event. The second parameter is unused, but adapters bind it.
 const CANCEL: Sql = Sql {
-    mysql: "delete from outpour_scheduled where id = json_unquote(convert(? using utf8mb4)) and ? is not null",
+    mysql: cancel_on_mysql!("json_unquote(convert(? using utf8mb4))"),
     postgres: "select where outpour.cancel($1::text::json #>> '{}') and $2::bytea is not null",
     sqlite: "delete from outpour_scheduled where id = ?1 ->> '$' and ?2 is ?2",
 };

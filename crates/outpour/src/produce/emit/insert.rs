@@ -7,17 +7,57 @@ use uuid::Uuid;
 use super::bound::{Bound, Sql, Target};
 use crate::{Error, Event, Result};
 
+/// The events as a table on MySQL, with further columns.
+macro_rules! mysql_events {
+    ($($more:literal)?) => {
+        concat!(
+            " json_table(convert(? using utf8mb4), '$[*]' columns (
+              id char(36) character set ascii path '$.id', time varchar(64) path '$.time',
+              type text character set utf8mb4 path '$.type', `key` text character set utf8mb4 path '$.key',
+              tenant text character set utf8mb4 path '$.tenant', headers text character set utf8mb4 path '$.headers',
+              content_type text character set utf8mb4 path '$.content_type',
+              start int path '$.start', text int path '$.text', bytes int path '$.bytes'",
+            $($more,)?
+            ")) given "
+        )
+    };
+    (with conditions) => {
+        mysql_events!(", due bigint path '$.due', idempotency_key text character set utf8mb4 path '$.idempotency_key'")
+    };
+}
+
+/// A parameter can be used only once there, and a subquery would cut it to 64 KiB. So every payload goes as bytes.
+macro_rules! mysql_insert {
+    ($table:literal, $more:literal, $events:expr) => {
+        concat!(
+            "insert into ",
+            $table,
+            " (id, time, type, `key`, tenant, headers, content_type, data_bytes, json_checked",
+            $more,
+            ")
+             with event as (select * from",
+            $events,
+            ")
+             select id, time, type, `key`, tenant, headers, content_type,
+                    substr(cast(? as binary), start, coalesce(text, bytes)), true",
+            $more,
+            " from event "
+        )
+    };
+}
+
+/// The id that an event ends up with. A locking read, since the first event may be newer than the caller's snapshot.
+macro_rules! mysql_first_id {
+    () => {
+        " if(event.idempotency_key is null, event.id, (
+            select k.id from outpour_idempotency_keys k force index (primary)
+            where k.tenant = cast(coalesce(event.tenant, '') as binary)
+              and k.idempotency_key = cast(event.idempotency_key as binary) lock in share mode)) "
+    };
+}
+
 const INSERT: Sql = Sql {
-// A parameter can be used only once there, and a subquery would cut it to 64 KiB. So every payload goes as bytes.
-mysql: "
-    insert into outpour_events (id, time, type, `key`, tenant, headers, content_type, data_bytes, json_checked)
-    with event as (select * from json_table(convert(? using utf8mb4), '$[*]' columns (
-      id char(36) path '$.id', time varchar(64) path '$.time', type text character set utf8mb4 path '$.type',
-      `key` text character set utf8mb4 path '$.key', tenant text character set utf8mb4 path '$.tenant',
-      headers text character set utf8mb4 path '$.headers', content_type text character set utf8mb4 path '$.content_type',
-      start int path '$.start', text int path '$.text', bytes int path '$.bytes')) given)
-    select id, time, type, `key`, tenant, headers, content_type, substr(cast(? as binary), start, coalesce(text, bytes)), true
-    from event",
+mysql: mysql_insert!("outpour_events", "", mysql_events!()),
 postgres: "
     insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
     select id, time, type, key, tenant, headers, content_type,
@@ -34,8 +74,19 @@ sqlite: "
 
 /// For events with a time or an idempotency key. It returns each one's id as text.
 const INSERT_RETURNING: Sql = Sql {
-// Refused before it is used.
-mysql: "",
+// The clock is read once, so that each event goes to exactly one table.
+mysql: concat!(
+    "set @outpour_now = timestampdiff(microsecond, '1970-01-01', utc_timestamp(6));
+     insert ignore into outpour_idempotency_keys (tenant, idempotency_key, id, kept_from)
+     select coalesce(tenant, ''), idempotency_key, id, greatest(coalesce(due, 0), @outpour_now)
+     from", mysql_events!(with conditions), "where idempotency_key is not null;",
+    mysql_insert!("outpour_events", "", mysql_events!(with conditions)),
+    "where coalesce(due, 0) <= @outpour_now and id =", mysql_first_id!(), ";",
+    mysql_insert!("outpour_scheduled", ", due", mysql_events!(with conditions)),
+    "where due > @outpour_now and id =", mysql_first_id!(), ";
+     with event as (select * from", mysql_events!(with conditions), ")
+     select convert(", mysql_first_id!(), "using utf8mb4) as id from event"
+),
 postgres: "
     with event as (
       select * from json_to_recordset($1::text::json) event(id uuid, time timestamptz, type text, key text, tenant text,
@@ -80,6 +131,9 @@ struct Fields<'a> {
     content_type: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     deliver_at: Option<Timestamp>,
+    /// The same in microseconds, for MySQL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    due: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idempotency_key: Option<&'a str>,
     /// Where the payload is, counting from 1, and its length under the name of its column's kind.
@@ -96,11 +150,13 @@ pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Insert> {
     // Never empty, because SQLite takes an empty blob for null.
     let mut payloads = Vec::with_capacity(size + 1);
     payloads.push(0);
+    let on_mysql = target.backend == super::Backend::Mysql;
     let fields = events.iter().map(|event| {
         let (start, text) = (payloads.len() + 1, event.data_as_text().map(str::len));
         payloads.extend_from_slice(event.data.as_deref().unwrap_or_default());
         Fields {
-            id: event.own_id(),
+            // There, finding this new id under the key is what tells the first event from a repeat.
+            id: event.own_id().or_else(|| on_mysql.then(Uuid::now_v7)),
             time: event.time,
             r#type: &event.event_type,
             key: event.key.as_deref(),
@@ -108,6 +164,7 @@ pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Insert> {
             headers: event.headers_json(),
             content_type: event.content_type.as_deref(),
             deliver_at: event.deliver_at,
+            due: event.deliver_at.filter(|_| on_mysql).map(Timestamp::as_microsecond),
             idempotency_key: event.idempotency_key.as_deref(),
             start,
             text,
@@ -117,8 +174,6 @@ pub(super) fn insert(target: &Target, events: &[Event]) -> Result<Insert> {
     let fields: Vec<_> = fields.collect();
     Ok(if events.iter().all(Event::is_unconditional) {
         Insert::Plain(target.bind(&INSERT, &fields, payloads)?, events.iter().map(|event| event.id).collect())
-    } else if target.backend == super::Backend::Mysql {
-        return Err(crate::store::sql::not_on_mysql());
     } else {
         Insert::Returning(target.bind(&INSERT_RETURNING, &fields, payloads)?, events.len())
     })

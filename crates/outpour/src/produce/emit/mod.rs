@@ -8,6 +8,8 @@ mod insert;
 #[cfg(feature = "rusqlite")]
 pub(crate) use adapters::run_on_rusqlite;
 pub(crate) use bound::{Backend, Bound, Sql, Target};
+#[cfg(feature = "mysql")]
+pub(crate) use cancel::cancel_on_mysql;
 use insert::Insert;
 use uuid::Uuid;
 

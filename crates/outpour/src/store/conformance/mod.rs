@@ -72,12 +72,9 @@ macro_rules! tests {
 
 macro_rules! conformance {
     () => {
-        conformance!(without schedules);
         tests!(schedule: an_event_waits_for_its_time_and_can_be_found_and_cancelled
             due_events_reach_the_log_once_by_time_and_then_as_recorded a_repeat_records_nothing_and_has_the_first_id
             a_key_expires_but_not_while_its_event_is_scheduled);
-    };
-    (without schedules) => {
         tests!(log: events_come_back_as_recorded_and_in_order a_dropped_transaction_records_nothing
             a_reader_notices_another_row_at_its_mark a_read_stops_at_its_weight retention_keeps_what_is_young_or_needed
             the_relay_keeps_order_through_parking_dead_letters_and_restarts);
@@ -131,5 +128,5 @@ mod mysql {
         (crate::Outbox::connect(&testkit::Mysql::fresh().await.url()).await.unwrap(), ())
     }
 
-    conformance!(without schedules);
+    conformance!();
 }

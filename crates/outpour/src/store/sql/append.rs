@@ -41,7 +41,7 @@ async fn record_with_keys(db: &dyn Dialect, insert: Statement, keyed: &[&Event])
 }
 
 pub(super) async fn begin(db: &dyn Dialect) -> Result<Box<dyn Append>> {
-    Ok(Box::new(Appending(db.begin().await?)))
+    Ok(Box::new(Appending { transaction: db.begin().await?, be_patient: db.schedule_sql().be_patient }))
 }
 
 fn insert<'a>(events: impl Iterator<Item = &'a Event>) -> Statement {
@@ -69,18 +69,25 @@ fn insert<'a>(events: impl Iterator<Item = &'a Event>) -> Statement {
         .given("@data_bytes", events.iter().zip(&texts), |(event, text)| event.data.clone().filter(|_| text.is_none()))
 }
 
-struct Appending(Box<dyn Transaction>);
+struct Appending {
+    transaction: Box<dyn Transaction>,
+    /// Still to be run, before the first idempotency key.
+    be_patient: Option<&'static str>,
+}
 
 #[async_trait]
 impl Append for Appending {
     async fn add(&mut self, events: Vec<Event>) -> Result<()> {
+        if let Some(script) = self.be_patient.take_if(|_| events.iter().any(|event| event.idempotency_key.is_some())) {
+            self.transaction.script(script.into()).await?;
+        }
         if !events.is_empty() {
-            self.0.run(insert(events.iter())).await?;
+            self.transaction.run(insert(events.iter())).await?;
         }
         Ok(())
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        self.0.commit().await
+        self.transaction.commit().await
     }
 }

@@ -98,10 +98,6 @@ impl Sql {
     }
 }
 
-pub(crate) fn not_on_mysql() -> crate::Error {
-    crate::Error::invalid("\"deliver_at\" and \"idempotency_key\" need PostgreSQL or SQLite; on MySQL, leave them out")
-}
-
 impl Store for Sql {
     fn save_every(&self) -> Duration {
         self.db.save_every()

@@ -1,11 +1,16 @@
-//! Statements on scheduled events and idempotency keys. The insert trigger is what puts them in their tables.
+//! Statements on scheduled events and idempotency keys. Recording is what puts them in their tables.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use uuid::Uuid;
 
-use super::{Sql, dialect::Synced, inspection::picks, statement::sql};
+use super::{
+    Sql,
+    dialect::Synced,
+    inspection::picks,
+    statement::{Statement, sql},
+};
 use crate::{
     Result,
     admin::EventFilter,
@@ -26,6 +31,8 @@ pub(super) struct ScheduleSql {
     pub cancel: &'static str,
     /// Makes the transaction give up at once on an idempotency key that another one holds.
     pub be_impatient: Option<&'static str>,
+    /// Makes it wait for such a key, where it otherwise wouldn't.
+    pub be_patient: Option<&'static str>,
     /// The id of the first event with each given `@tenant` and `@idempotency_key`.
     pub first_ids: &'static str,
 }
@@ -46,16 +53,20 @@ pub(super) const POSTGRES: ScheduleSql = ScheduleSql {
     due_batch: due_batch!("for update skip locked"),
     cancel: "select 1 where outpour.cancel(:id)",
     be_impatient: Some("set local lock_timeout = '20ms'; set local idle_in_transaction_session_timeout = '5s'"),
+    be_patient: None,
     first_ids: "select outpour.id_for_key(@tenant, @idempotency_key) from {given}",
 };
 
-/// Its two tables stay empty, since it refuses events that would go there.
 #[cfg(feature = "mysql")]
 pub(super) const MYSQL: ScheduleSql = ScheduleSql {
     take_turn: "select 1 from outpour.meta for update skip locked",
-    due_batch: due_batch!("for update skip locked"),
-    cancel: "delete from outpour.scheduled where id = :id returning 1",
-    be_impatient: None,
+    // It locks every row that it reads, so it mustn't sort.
+    due_batch: "select due, number, size from outpour.scheduled force index (by_due)
+                where due <= {now} order by due, number limit :batch for update skip locked",
+    cancel: concat!(crate::produce::emit::cancel_on_mysql!(":id"), "; select 1 from dual where row_count() > 0"),
+    // MySQL can't wait less than a second.
+    be_impatient: Some("set wait_timeout = 5, innodb_lock_wait_timeout = 1 /*M! , innodb_lock_wait_timeout = 0 */"),
+    be_patient: Some("set innodb_lock_wait_timeout = 86400"),
     first_ids: "select id from outpour.idempotency_keys
                 where tenant = coalesce(@tenant, '') and idempotency_key = @idempotency_key",
 };
@@ -67,19 +78,31 @@ pub(super) const SQLITE: ScheduleSql = ScheduleSql {
     due_batch: due_batch!(""),
     cancel: "delete from outpour.scheduled where id = :id returning 1",
     be_impatient: None,
+    be_patient: None,
     first_ids: "select id from outpour.idempotency_keys
                 where tenant = coalesce(@tenant, '') and idempotency_key = @idempotency_key",
 };
 
-/// Each `limit 1` keeps its subquery a probe for one given row, and so keeps their order.
-const MOVE: [&str; 2] = [
-    "insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
-     select fired.* from {each} (select id, time, type, key, tenant, headers, content_type, data, data_bytes
-                                 from outpour.scheduled where due = @due and number = @number limit 1) fired",
-    "delete from outpour.scheduled where {rowid} in (
-       select place from {each} (select {rowid} as place from outpour.scheduled
-                                 where due = @due and number = @number limit 1) fired)",
-];
+/// Copies the given events to where events are recorded, and then deletes them.
+fn moves() -> [Statement; 2] {
+    // Each `limit 1` keeps its subquery a probe for one given row, and so keeps their order.
+    let copy = sql("insert into outpour.events (id, time, type, key, tenant, headers, content_type, data, data_bytes)
+                    select fired.* from {each} (select id, time, type, key, tenant, headers, content_type, data, data_bytes
+                                                from outpour.scheduled where due = @due and number = @number limit 1) fired")
+    .on_mysql(
+        "insert into outpour_events (id, time, type, key, tenant, headers, content_type, data, data_bytes, json_checked)
+         select id, coalesce(time, timestampadd(microsecond, recorded_at, '1970-01-01 00:00:00')),
+                type, key, tenant, headers, content_type, data, data_bytes, true
+         from {given} straight_join outpour.scheduled force index (primary) on number = @number",
+    );
+    let delete = sql("delete from outpour.scheduled where {rowid} in (
+                        select place from {each} (select {rowid} as place from outpour.scheduled
+                                                  where due = @due and number = @number limit 1) fired)")
+    .on_mysql(
+        "delete fired from {given} straight_join outpour.scheduled fired force index (primary) on number = @number",
+    );
+    [copy, delete]
+}
 
 #[async_trait]
 impl Schedule for Sql {
@@ -103,8 +126,8 @@ impl Schedule for Sql {
             bytes += size;
             bytes - size < BATCH_BYTES
         });
-        for step in MOVE.into_iter().filter(|_| !batch.is_empty()) {
-            transaction.run(sql(step).given("@due", &batch, |row| row.0).given("@number", &batch, |row| row.1)).await?;
+        for step in moves().into_iter().filter(|_| !batch.is_empty()) {
+            transaction.run(step.given("@due", &batch, |row| row.0).given("@number", &batch, |row| row.1)).await?;
         }
         transaction.commit().await.map(|()| batch.len())
     }
@@ -150,7 +173,8 @@ impl Schedule for Sql {
             return Ok(false);
         }
         let delete = sql("delete from outpour.idempotency_keys where {rowid} in (
-                            select {rowid} from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch)");
+                            select {rowid} from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch)")
+.on_mysql("delete from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch");
         self.db.write(delete.bind(":cutoff", cutoff).bind(":batch", BATCH), Vec::new(), Synced::Later).await?;
         Ok(true)
     }

@@ -2,8 +2,14 @@
 
 use crate::Access;
 
-const EMIT: [(&str, &str); 4] = [
+const EMIT: [(&str, &str); 7] = [
     ("insert (id, time, type, `key`, tenant, headers, content_type, data, data_bytes, json_checked)", "events"),
+    (
+        "insert (id, time, type, `key`, tenant, headers, content_type, data, data_bytes, json_checked, deliver_at, due)",
+        "scheduled",
+    ),
+    ("select (number, id), delete", "scheduled"),
+    ("select, insert, update (kept_from)", "idempotency_keys"),
     ("select", "meta"),
     (CHANGE, "inbox"),
     (CHANGE, "inbox_latest"),

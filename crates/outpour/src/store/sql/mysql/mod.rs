@@ -2,7 +2,9 @@
 
 mod address;
 mod checks;
+mod divert;
 mod grants;
+mod migrations;
 mod read;
 mod render;
 mod session;
@@ -50,9 +52,8 @@ impl Dialect for Mysql {
         checks::CHECKS
     }
 
-    /// A version means the same on every database, and this one never had the first.
     fn migrations(&self) -> &'static [&'static str] {
-        &["", include_str!("2.sql"), include_str!("3.sql")]
+        &*migrations::MIGRATIONS
     }
 
     fn schedule_sql(&self) -> &'static super::schedule::ScheduleSql {
@@ -173,10 +174,9 @@ impl Transaction for Open {
     async fn run(&mut self, statement: Statement) -> Result<Rows> {
         let mut session = self.take()?;
         let rows = if staging::is_insert(&statement) {
-            staging::insert(&mut session, statement).await.map(|()| Rows::default())?
+            divert::record(&mut session, statement).await.map(|()| Rows::default())?
         } else {
-            let template = Template::of(&statement);
-            rows_of(&template, session.run(&template.render(Guarded::No)).await?.into_iter())
+            divert::run(&mut session, statement).await?
         };
         self.0 = Some(session);
         Ok(rows)

@@ -100,7 +100,10 @@ fn explain(error: mysql_async::Error) -> Error {
         code if code == 3819 || matches!(refusal.state.get(..2), Some("22" | "23")) => (ErrorKind::Invalid, ""),
         _ => (ErrorKind::Database, ""),
     };
-    Error::new(kind, format!("{}{hint}", refusal.message))
+    let mut error = Error::new(kind, format!("{}{hint}", refusal.message));
+    // A lock wait that timed out, or a deadlock.
+    error.is_contention = matches!(refusal.code, 1205 | 1213);
+    error
 }
 
 /// What one statement gave.

@@ -24,17 +24,14 @@ const PACKET_OVERHEAD: usize = 1024;
 
 /// Whether this is the statement that records events, which has a given column for each of the table's.
 pub(super) fn is_insert(statement: &Statement) -> bool {
-    statement.sql.starts_with("insert into outpour.events ")
+    statement.on_mysql.is_none() && statement.sql.starts_with("insert into outpour.events ")
 }
 
 /// Payloads go as parameters, at their own size. And `values`, unlike `select`, never locks the table's counter.
-pub(super) async fn insert(session: &mut Session, statement: Statement) -> Result<()> {
-    if statement.given.iter().any(|(name, _)| *name == "@deliver_at") {
-        return Err(crate::store::sql::not_on_mysql());
-    }
-    let names = Vec::from_iter(statement.given.iter().map(|(name, _)| format!("`{}`", &name[1..]))).join(", ");
-    let row = format!("({}true)", "?, ".repeat(statement.given.len()));
-    let mut columns = Vec::from_iter(statement.given.into_iter().map(|(_, column)| column.into_iter()));
+pub(super) async fn insert(session: &mut Session, table: &str, given: Vec<(&str, Vec<Value>)>) -> Result<()> {
+    let names = Vec::from_iter(given.iter().map(|(name, _)| format!("`{}`", &name[1..]))).join(", ");
+    let row = format!("({}true)", "?, ".repeat(given.len()));
+    let mut columns = Vec::from_iter(given.into_iter().map(|(_, column)| column.into_iter()));
     let mut rows = std::iter::from_fn(|| {
         let row: Vec<_> = columns.iter_mut().map(|column| column.next().map(parameter)).collect::<Option<_>>()?;
         Some((row.iter().map(|value| value.bin_len() as usize).sum::<usize>(), row))
@@ -54,8 +51,7 @@ pub(super) async fn insert(session: &mut Session, statement: Statement) -> Resul
             (count, bytes) = (count + 1, bytes + size);
             values.extend(more);
         }
-        let insert =
-            format!("insert into outpour_events ({names}, json_checked) values {}", vec![&*row; count].join(", "));
+        let insert = format!("insert into {table} ({names}, json_checked) values {}", vec![&*row; count].join(", "));
         session.execute_with(&insert, values).await?;
     }
     Ok(())
