@@ -103,12 +103,13 @@ impl Dialect for Mysql {
         });
         let batch =
             format!("from {} r where {} order by {columns}", values.identifier(&table.name), after.unwrap_or("true"));
+        // Not `set @beyond = (select …)`, which takes locks on MySQL.
         let script = format!(
             "{STANDARD}set @outpour_zone = @@time_zone, time_zone = '+00:00';
              {record};
-             set @emitted = row_count();
-             set @beyond = (select place from (select {beyond} as place, row_number() over (order by {columns}) as nth
-               from (select r.* {batch} limit {rows}) r) places where nth <= @emitted order by nth desc limit 1);
+             set @emitted = row_count(), @beyond = null;
+             select place into @beyond from (select {beyond} as place, row_number() over (order by {columns}) as nth
+               from (select r.* {batch} limit {rows}) r) places where nth <= @emitted order by nth desc limit 1;
              set time_zone = @outpour_zone; {AS_BEFORE}",
             record =
                 values.record_rows(changes, "created", &format!("(select r.* {batch} limit {rows} for update nowait)")),

@@ -65,6 +65,7 @@ impl Outbox {
     }
 
     /// [`Outbox::emit`] for many events, in order and in one round trip. If one breaks a limit, none is recorded.
+    /// On MySQL it takes five if an event is scheduled or has an idempotency key.
     pub fn emit_all(
         &self,
         transaction: impl Transaction,
