@@ -20,8 +20,11 @@ const MOST_ROWS: usize = 2000;
 const BRIEF: Duration = Duration::from_millis(50);
 
 impl Installer<'_> {
-    /// A row with a null in the order would be passed over.
+    /// A row with a null in the order would be passed over, and so might one that ties with another.
     pub fn check_order(&self, changes: &Changes, table: &Table) -> Result<()> {
+        if table.backfill_needs_primary_key && table.primary_key.is_empty() {
+            return Err(Error::invalid(format!("a backfill could miss rows of {}; add a primary key", table.name)));
+        }
         let nullable = table.order(changes).iter().find(|name| table.column(name).is_some_and(|it| !it.not_null));
         nullable.map_or(Ok(()), |name| {
             Err(Error::invalid(format!(

@@ -66,6 +66,8 @@ pub(super) struct Table {
     pub columns: Vec<Column>,
     pub primary_key: Vec<String>,
     pub key_is_deferrable: bool,
+    /// Whether a batch may end between rows that sort alike.
+    pub backfill_needs_primary_key: bool,
     /// What never is null and sorts the rows, in place of the primary key.
     pub row_id: Option<String>,
     /// Why statement triggers would miss or misorder its changes.

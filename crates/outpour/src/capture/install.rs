@@ -72,7 +72,14 @@ impl Installer<'_> {
         let mut all = Vec::new();
         for found in self.dialect.found(self.store).await? {
             let table = self.dialect.table(self.store, found.table()).await?;
-            let drift = report::drift(&*self.dialect, &found, table.as_ref());
+            let successor = match found.table() == found.definition.table {
+                true => None,
+                false => self.dialect.table(self.store, &found.definition.table).await?,
+            };
+            let drift = match successor.filter(|table| table.unfit.is_none()) {
+                Some(successor) => vec![report::swapped(&found, &successor)],
+                None => report::drift(&*self.dialect, &found, table.as_ref()),
+            };
             all.push(Installed { drift, ..report::describe(&*self.dialect, &found.definition, found.table()) });
         }
         all.sort_by(|one, other| one.table.cmp(&other.table));

@@ -89,6 +89,6 @@ impl Database {
 
 fn no_such_table(name: &str) -> Error {
     Error::invalid(format!(
-        "there is no table {name:?}; give its exact name, and its schema as SCHEMA.TABLE if it has one"
+        "there is no table {name:?}; give its exact name, and on PostgreSQL its schema as SCHEMA.TABLE if it has one"
     ))
 }

@@ -111,8 +111,7 @@ pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>)
     let name_now = |name: &str| Some(&*now(definition.reads.iter().find(|column| column.name == name)?)?.name);
     let again = command(definition, table, name_now);
 
-    // What was missed meanwhile can only be made up for with the rows as they are now.
-    let catch_up = if definition.kind() == Kind::Capture { format!("{again} --backfill") } else { again.clone() };
+    let catch_up = catching_up(definition, &again);
 
     let mut all = Vec::new();
     let mut note = |level, problem, fix: &str| all.push(Drift { level, problem, fix: fix.into() });
@@ -126,11 +125,32 @@ pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>)
         let problem = format!("the table was renamed from {}; its events keep their type", definition.table);
         note(Level::Warning, problem, &again);
     }
-    let columns = definition.reads.iter().filter_map(|column| changed(column, now(column)));
-    for problem in columns.chain(dialect.misordered(found, table)) {
+    let numbers_hold = !table.identity.is_empty() && table.identity == definition.identity;
+    for column in &definition.reads {
+        let is_payload = matches!(&definition.shape, Shape::Outbox(outbox) if outbox.payload == column.name);
+        if numbers_hold && now(column).is_some_and(|now| now.number != column.number) {
+            let problem = format!("another column has taken the name {:?}, and events show that one", column.name);
+            note(Level::Problem, problem, &again);
+        } else if let Some(problem) = changed(column, now(column)) {
+            note(if is_payload && now(column).is_none() { Level::Problem } else { Level::Warning }, problem, &again);
+        }
+    }
+    if let Some(problem) = dialect.misordered(found, table) {
         note(Level::Warning, problem, &again);
     }
     all
+}
+
+/// Tools that migrate online rename a table away and put a copy in its place. The triggers stay with the old one.
+pub(super) fn swapped(found: &Found, successor: &Table) -> Drift {
+    let again = command(&found.definition, successor, |name| Some(&*successor.column(name)?.name));
+    let problem = format!("another table has taken the name {}, and emits nothing", successor.name);
+    Drift { level: Level::Problem, problem, fix: catching_up(&found.definition, &again) }
+}
+
+/// What was missed meanwhile can only be made up for with the rows as they are now.
+fn catching_up(definition: &Definition, again: &str) -> String {
+    if definition.kind() == Kind::Capture { format!("{again} --backfill") } else { again.into() }
 }
 
 fn changed(then: &Column, now: Option<&Column>) -> Option<String> {
@@ -145,7 +165,7 @@ fn changed(then: &Column, now: Option<&Column>) -> Option<String> {
         }
         Some(now) if now.declared_type != then.declared_type => {
             format!(
-                "the column {name:?} changed from {} to {}, and events with it",
+                "the column {name:?} changed from {} to {}; events may differ until it is added again",
                 then.declared_type, now.declared_type
             )
         }

@@ -83,6 +83,41 @@ async fn values_and_odd_names_are_faithful_in_triggers_and_backfills() {
 }
 
 #[tokio::test]
+async fn floats_bits_and_invisible_columns_are_faithful() {
+    let table = "create table t (id int primary key, f float, b bit(8), h int invisible default 3);
+                 insert into t (id, f, b) values (1, 1234567, 5)";
+    let shell = with_tables(table).await;
+    shell.run("capture add t --columns f,b,h --backfill").await.ok();
+    shell.app("update t set f = 1234568").await;
+    shell.app("alter table t modify f varchar(20), modify b varchar(20); update t set f = 'x', b = 'y'").await;
+    let after = |data: &String| data.parse::<Value>().unwrap()["after"].clone();
+    assert_eq!(
+        take(&shell, "data").await.iter().map(after).collect::<Vec<_>>(),
+        [
+            json!({"f": 1234567, "b": 5, "h": 3}),
+            json!({"f": 1234568, "b": 5, "h": 3}),
+            json!({"f": "x", "b": "y", "h": 3})
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_backfill_that_could_miss_rows_is_refused() {
+    let shell = with_tables("create table t (k int not null)").await;
+    shell.run("capture add t --all-columns --key k --backfill").await.exits(2, "add a primary key");
+}
+
+#[tokio::test]
+async fn a_table_that_was_swapped_in_is_reported() {
+    let shell = with_tables(TICKETS).await;
+    shell.run("capture add tickets --columns title").await.ok();
+    shell.app("create table copy like tickets; rename table tickets to archive, copy to tickets").await;
+    shell.app("insert into tickets (id) values (1)").await;
+    shell.fix_drift("capture list", "another table has taken the name").await;
+    assert_eq!(take(&shell, "type").await, ["tickets.created"]);
+}
+
+#[tokio::test]
 async fn a_backfill_waits_for_a_row_that_is_being_changed() {
     let rows: Vec<_> = (0..300).map(|id| format!("('k{}', {id}, 0)", id % 7)).collect();
     let table = "create table counters (a varchar(9), b int, n int, primary key (a, b)); insert into counters values";

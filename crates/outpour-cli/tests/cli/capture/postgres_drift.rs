@@ -67,6 +67,13 @@ async fn on_a_copy_of_the_table_no_other_column_is_taken_for_a_lost_one() {
 }
 
 #[tokio::test]
+async fn a_name_that_passes_to_another_column_is_reported() {
+    let shell = Shell::on_postgres().await.with_captured_tickets().await;
+    shell.app("alter table tickets drop title; alter table tickets rename password to title").await;
+    shell.fix_drift("capture list", "another column has taken the name").await;
+}
+
+#[tokio::test]
 async fn a_disabled_trigger_is_reported() {
     let shell = Shell::on_postgres().await.with_captured_tickets().await;
     shell.app("alter table tickets disable trigger user; insert into tickets (id) values (1)").await;

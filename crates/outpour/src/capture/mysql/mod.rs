@@ -101,18 +101,19 @@ impl Dialect for Mysql {
                 (values.literal(&format!("({column} > ")), values.literal(&format!(" or {column} = ")));
             format!("{above} || {value} || {equal} || {value} || ' and ' || {rest} || ')'")
         });
-        let batch =
-            format!("from {} r where {} order by {columns}", values.identifier(&table.name), after.unwrap_or("true"));
+        // `*` would leave out invisible columns.
+        let all: Vec<_> = table.columns.iter().map(|column| values.identifier(&column.name)).collect();
+        let (all, name, after) = (all.join(", "), values.identifier(&table.name), after.unwrap_or("true"));
+        let batch = format!("select {all} from {name} r where {after} order by {columns} limit {rows}");
         // Not `set @beyond = (select …)`, which takes locks on MySQL.
         let script = format!(
             "{STANDARD}set @outpour_zone = @@time_zone, time_zone = '+00:00';
              {record};
              set @emitted = row_count(), @beyond = null;
              select place into @beyond from (select {beyond} as place, row_number() over (order by {columns}) as nth
-               from (select r.* {batch} limit {rows}) r) places where nth <= @emitted order by nth desc limit 1;
+               from ({batch}) r) places where nth <= @emitted order by nth desc limit 1;
              set time_zone = @outpour_zone; {AS_BEFORE}",
-            record =
-                values.record_rows(changes, "created", &format!("(select r.* {batch} limit {rows} for update nowait)")),
+            record = values.record_rows(changes, "created", &format!("({batch} for update nowait)")),
         );
         (script, "select json_object('emitted', cast(@emitted as signed), 'last', convert(@beyond using utf8mb4))")
     }

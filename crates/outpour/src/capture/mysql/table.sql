@@ -10,6 +10,7 @@ select json_object(
       and not exists (select 1 from information_schema.user_privileges
                       where privilege_type = 'SUPER' and replace(grantee, '''', '') = current_user()),
     'SUPER, which triggers need beside a binary log unless the server sets log_bin_trust_function_creators', null),
+  'backfill_needs_primary_key', json_extract('true', '$'),
   'columns', json_extract((
     select concat('[', group_concat(json_object('name', column_name, 'number', ordinal_position,
       'type', convert(data_type using utf8mb4), 'not_null', json_extract(if(is_nullable = 'NO', 'true', 'false'), '$'))

@@ -29,8 +29,12 @@ impl Values<'_> {
         columns.iter().find(|column| column.name == name)
     }
 
+    fn declared_type(&self, name: &str) -> &str {
+        self.find(name).map_or("", |column| &column.declared_type)
+    }
+
     fn family(&self, name: &str) -> Family {
-        match self.find(name).map_or("", |column| &column.declared_type) {
+        match self.declared_type(name) {
             "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "float" | "double" | "year" => {
                 Family::Number
             }
@@ -62,14 +66,21 @@ impl Values<'_> {
 
     fn in_row(&self, row: &str, name: &str) -> String {
         let value = format!("{row}.{}", self.identifier(name));
-        let text = format!("convert({value} using utf8mb4)");
+        let mut text = format!("convert({value} using utf8mb4)");
+        // Arithmetic would make 0 of a column that has since become text.
+        let plus = |zero| format!("if(charset({value}) = 'binary', convert({value} + {zero} using utf8mb4), {text})");
+        match self.declared_type(name) {
+            // By itself it is shown with only six digits.
+            "float" => text = plus("0e0"),
+            "bit" => text = plus("0"),
+            _ => {}
+        }
         let json = match self.family(name) {
             // The checks keep the JSON valid if the column's type changes.
-            Family::Number => {
+            Family::Number | Family::Bits => {
                 format!("if({text} regexp '^-?(0|[1-9][0-9]*)([.][0-9]+)?(e-?[0-9]+)?$', {text}, json_quote({text}))")
             }
             Family::Json => format!("if(json_valid({text}), {text}, json_quote({text}))"),
-            Family::Bits => format!("convert({value} + 0 using utf8mb4)"),
             Family::Binary => format!(r#"'"\\x' || lower(hex({value})) || '"'"#),
             Family::Instant => format!(
                 r#"'"' || coalesce(replace(cast('1970-01-01' as datetime(6))
