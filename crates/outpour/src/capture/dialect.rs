@@ -119,6 +119,7 @@ pub(super) struct Found {
     pub powerless_owner: Option<String>,
     /// The application's triggers that fire before ours.
     #[serde(default)]
+    #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
     pub earlier_triggers: Vec<String>,
 }
 

@@ -37,6 +37,7 @@ pub(super) struct ScheduleSql {
     pub first_ids: &'static str,
 }
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 macro_rules! due_batch {
     ($locking:literal) => {
         concat!(
