@@ -63,7 +63,7 @@ impl Intake {
                 return Err(too_large());
             }
             if needed > share.bytes {
-                share.grow((2 * share.bytes).min(announced).max(needed) - share.bytes)?;
+                share.grow(needed.next_power_of_two().min(announced).max(needed) - share.bytes)?;
                 bytes.reserve_exact(share.bytes - bytes.len());
             }
             bytes.extend_from_slice(data);

@@ -103,9 +103,12 @@ async fn large_bodies_beyond_the_room_are_told_to_retry_while_small_ones_pass() 
         stream.write_all(&vec![b' '; (32 << 20) - 1]).await.unwrap();
         unfinished.push(stream);
     }
-    let large = format!("{EVENT}{}", " ".repeat(100_000));
+    // The server may not have read them yet. A blank body records nothing.
+    let blank = " ".repeat(100_000);
+    eventually("the room is taken", async || api.publish(&blank).await.status == 429).await;
+    let large = format!("{EVENT}{blank}");
     assert_eq!(api.publish(&large).await.refused(429, "send it again").headers["retry-after"], "1");
-    assert!(api.get("/metrics").await.text.contains("outpour_dropped_total{reason=\"overload\"} 1\n"));
+    assert!(api.get("/metrics").await.text.contains("outpour_dropped_total{reason=\"overload\"} 2\n"));
     api.publish(EVENT).await.ids();
     assert_eq!(shell.number(COUNT).await, 1);
     drop(unfinished);
