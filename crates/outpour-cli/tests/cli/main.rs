@@ -11,6 +11,7 @@ mod demo;
 mod doctor;
 mod emit;
 mod failover;
+mod formats;
 mod languages;
 mod logs;
 mod metrics;
