@@ -40,11 +40,15 @@ function aboutKeys(keys) {
   );
 }
 
+/** By the name under which the API counts what was done. */
+const VERBS = { replayed: "Replay", purged: "Purge", skipped: "Skip" };
+
 /**
  * @param {string} path @param {Query} query
- * @param {{ verb: string, done: Done, noun: string, destination?: string, effect: string }} words
+ * @param {{ done: keyof typeof VERBS, noun: string, destination?: string, effect: string }} words
  */
-function countThenChange(path, query, { verb, done, noun, destination, effect }) {
+function countThenChange(path, query, { done, noun, destination, effect }) {
+  const verb = VERBS[done];
   const what = (/** @type {number} */ count) =>
     counted(count, noun) + (destination ? ` ${done === "replayed" ? "to" : "at"} ${destination}` : "");
   return perform(async () => {
@@ -67,50 +71,26 @@ function countThenChange(path, query, { verb, done, noun, destination, effect })
 export function replayDead(query) {
   const effect = "A replayed event is sent under its own id, with a fresh count of attempts.";
   const { destination } = query;
-  return countThenChange("dead-letters/replay", query, {
-    verb: "Replay",
-    done: "replayed",
-    noun: "dead letter",
-    destination,
-    effect,
-  });
+  return countThenChange("dead-letters/replay", query, { done: "replayed", noun: "dead letter", destination, effect });
 }
 
 /** @param {Query & { destination?: string }} query */
 export function purgeDead(query) {
   const effect = "A purged dead letter is deleted and is not delivered. This can't be undone.";
   const { destination } = query;
-  return countThenChange("dead-letters/purge", query, {
-    verb: "Purge",
-    done: "purged",
-    noun: "dead letter",
-    destination,
-    effect,
-  });
+  return countThenChange("dead-letters/purge", query, { done: "purged", noun: "dead letter", destination, effect });
 }
 
 /** From the log. @param {string} destination @param {Query} query */
 export function replay(destination, query) {
   const effect = "It is sent again under its own id, so a receiver that remembers ids may ignore it.";
-  return countThenChange(at(destination, "replay"), query, {
-    verb: "Replay",
-    done: "replayed",
-    noun: "event",
-    destination,
-    effect,
-  });
+  return countThenChange(at(destination, "replay"), query, { done: "replayed", noun: "event", destination, effect });
 }
 
 /** @param {string} destination @param {Query} query */
 export function skip(destination, query) {
   const effect = "It becomes a dead letter, which can be replayed later.";
-  return countThenChange(at(destination, "skip"), query, {
-    verb: "Skip",
-    done: "skipped",
-    noun: "event",
-    destination,
-    effect,
-  });
+  return countThenChange(at(destination, "skip"), query, { done: "skipped", noun: "event", destination, effect });
 }
 
 /** It only brings forward what would happen anyway. @param {string} destination @param {Query} query */

@@ -67,6 +67,7 @@ impl Database {
     }
 
     /// Like [`Database::new`], with a relative path starting from `directory`.
+    #[doc(hidden)]
     pub fn relative_to(address: &str, directory: &Path) -> Result<Self> {
         let unknown =
             || Error::invalid("the database must be a postgres:// URL, a mysql:// URL or the path of a SQLite file");

@@ -30,7 +30,8 @@
 //! ```
 //!
 //! A destination can also be [a function](Destination::handler) or [your own sink](sink::Sink). [`Outbox::in_memory`] needs no
-//! database, and [`testing`] helps to test what you publish.
+//! database, and [`testing`] helps to test what you publish. [`consume`] is for the receiving end, and [`admin`] does what
+//! the `outpour` commands do.
 //!
 //! # Features
 //!
@@ -44,23 +45,25 @@
 
 #![warn(missing_docs)]
 
+// These come first since rustdoc lists a type's methods in the order of their modules.
+#[cfg(feature = "sql")]
+mod database;
+mod destination;
+mod outbox;
+mod produce;
+
 pub mod admin;
 #[cfg(feature = "sql")]
 pub mod capture;
 mod clock;
 pub mod consume;
-#[cfg(feature = "sql")]
-mod database;
 mod dead_letter;
-mod destination;
 mod engine;
 mod error;
 mod event;
 mod message;
 mod options;
-mod outbox;
 mod persist;
-mod produce;
 mod relay;
 pub mod sink;
 mod store;
@@ -69,6 +72,7 @@ pub mod testing;
 mod tls;
 mod wire;
 
+#[doc(no_inline)]
 pub use async_trait::async_trait;
 #[cfg(feature = "sql")]
 pub use database::{Access, Database, Migrated};
@@ -86,4 +90,5 @@ pub use produce::{Deferred, Fate, PublishError, Publisher, Receipt, Stats};
 #[cfg(feature = "sql")]
 pub use relay::Source;
 pub use relay::{Left, Outboxes, Relay, RelayBuilder};
+#[doc(no_inline)]
 pub use {jiff::Timestamp, uuid::Uuid};

@@ -73,7 +73,7 @@ impl Console {
     /// Changes nothing yet.
     pub async fn plan(&self, action: Action, destination: &str, filter: &EventFilter) -> Result<Planned<'_>> {
         let mut jobs = Vec::new();
-        for (outbox, it) in having(&self.0, destination).await? {
+        for (outbox, it) in having(&self.outboxes, destination).await? {
             let through = outbox.store.row_below(Seq::END).await?.unwrap_or_default().0;
             jobs.push(Job { outbox, it, filter: filter.seen_by(outbox), through });
         }

@@ -159,7 +159,7 @@ impl Outbox {
 impl Console {
     /// Those of all its sources.
     pub fn dead_letters(&self) -> DeadLetters<'_> {
-        DeadLetters(&self.0)
+        DeadLetters(&self.outboxes)
     }
 }
 

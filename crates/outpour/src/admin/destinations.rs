@@ -37,7 +37,7 @@ impl Console {
     }
 
     async fn set_paused(&self, destination: &str, paused: bool) -> Result<()> {
-        for (outbox, it) in having(&self.0, destination).await? {
+        for (outbox, it) in having(&self.outboxes, destination).await? {
             outbox.store.amend(&it.name, &Amendment::Paused(paused)).await.map_err(|error| outbox.blame(error))?;
             outbox.fallback.set_paused(destination, paused);
         }
@@ -49,7 +49,7 @@ impl Console {
     pub async fn rename(&self, old: &str, new: &str) -> Result<()> {
         check_name(new)?;
         // Those that are done already are left out, so that it can be run again if a source was away.
-        let mut to_do = having(&self.0, old).await?;
+        let mut to_do = having(&self.outboxes, old).await?;
         to_do.retain(|(_, it)| it.name != new);
         let taken =
             || Error::invalid(format!("there is a destination {new:?} already; `outpour forget {new}` drops it"));
@@ -74,7 +74,7 @@ impl Console {
                 "a relay is running {destination:?}; stop it, or take the destination out of its config"
             ))
         };
-        let all = having(&self.0, destination).await?;
+        let all = having(&self.outboxes, destination).await?;
         for (outbox, it) in &all {
             // Even if it is paused: that relay would add it again, and send it everything.
             if outbox.store.roster().await?.able(it).any(|(_, name, _)| it.name == destination || name == destination) {

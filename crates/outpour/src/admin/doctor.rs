@@ -41,11 +41,13 @@ pub enum Level {
 
 impl Finding {
     /// That all is well.
+    #[doc(hidden)]
     pub fn ok(about: impl ToString, message: impl ToString) -> Self {
         Self { level: Level::Ok, about: about.to_string(), message: message.to_string(), fix: None }
     }
 
     /// That something is not.
+    #[doc(hidden)]
     pub fn new(level: Level, about: impl ToString, message: impl ToString, fix: impl ToString) -> Self {
         Self { level, fix: Some(fix.to_string()), ..Self::ok(about, message) }
     }
@@ -109,6 +111,7 @@ impl Outbox {
 }
 
 /// [`Destination::examine`], for all at once.
+#[doc(hidden)]
 pub async fn examine_destinations(destinations: &[Destination]) -> Vec<Finding> {
     join_all(destinations.iter().map(Destination::examine)).await
 }

@@ -1,5 +1,8 @@
 //! What operators ask and do. Each works through the database, with or without a running relay.
+//!
+//! Start from [`Outbox::console`]. The [`Console`] does what the `outpour` commands do, and its replies serialize to their JSON.
 
+mod backlog;
 mod borrow;
 mod bulk;
 mod dead;
@@ -9,7 +12,9 @@ mod filter;
 mod moved_on;
 mod pending;
 mod replay;
+mod retrying;
 mod scheduled;
+mod search;
 mod status;
 mod tail;
 mod trace;
@@ -27,10 +32,12 @@ pub use self::{
     doctor::{Finding, Level, examine_destinations},
     filter::{DeadFilter, EventFilter},
     moved_on::MovedOn,
+    retrying::Retrying,
     scheduled::ScheduledEvent,
+    search::Search,
     status::{DestinationStatus, State, Status, Unreachable},
     tail::Tail,
-    trace::{Retrying, Search, Stage, Standing, Traced},
+    trace::{Stage, Standing, Traced},
     watch::{Progress, Until, Watch},
 };
 use crate::{Error, Outbox, Result, engine::DestinationInfo};
@@ -39,12 +46,16 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The operator's view of one outbox, or of the sources of many tenants as one.
 #[derive(Clone)]
-pub struct Console(Vec<Outbox>, Vec<Unreachable>);
+pub struct Console {
+    /// In order of source.
+    outboxes: Vec<Outbox>,
+    away: Vec<Unreachable>,
+}
 
 impl Outbox {
     /// For everything that operators do.
     pub fn console(&self) -> Console {
-        Console(vec![self.clone()], Vec::new())
+        Console::new(vec![self.clone()])
     }
 
     /// The tenant whose [source](crate::Source) this is.
@@ -69,27 +80,27 @@ impl Console {
     /// For the outboxes of [sources](crate::Source).
     pub fn new(mut outboxes: Vec<Outbox>) -> Self {
         outboxes.sort_by(|a, b| a.source().cmp(&b.source()));
-        Self(outboxes, Vec::new())
+        Self { outboxes, away: Vec::new() }
     }
 
     /// Adds sources that are known to be away, for [`Console::status`] to list.
     #[must_use]
+    #[doc(hidden)]
     pub fn lacking(mut self, sources: impl IntoIterator<Item = Unreachable>) -> Self {
-        self.1.extend(sources);
+        self.away.extend(sources);
         self
     }
 
     /// Leaves out the sources that don't answer within 2 s, unless none does. Without this, most actions fail if one is away.
     pub async fn reachable(mut self) -> Self {
-        let asked = self.0.iter().filter(|_| self.0.len() > 1).map(|outbox| timeout(PATIENCE, outbox.ping()));
+        let asked =
+            self.outboxes.iter().filter(|_| self.outboxes.len() > 1).map(|outbox| within(PATIENCE, outbox.ping()));
         let answers = join_all(asked.collect::<Vec<_>>()).await;
-        let answers = answers.into_iter().map(|it| it.unwrap_or_else(|_| Err(Error::database("no answer in 2 s"))));
-        let answers: Vec<_> = answers.collect();
         if answers.iter().any(Result::is_ok) {
-            for (outbox, answer) in std::mem::take(&mut self.0).into_iter().zip(answers) {
+            for (outbox, answer) in std::mem::take(&mut self.outboxes).into_iter().zip(answers) {
                 match answer {
-                    Ok(()) => self.0.push(outbox),
-                    Err(error) => self.1.push(Unreachable::new(outbox.source().unwrap_or_default(), error)),
+                    Ok(()) => self.outboxes.push(outbox),
+                    Err(error) => self.away.push(Unreachable::new(outbox.source().unwrap_or_default(), error)),
                 }
             }
         }
@@ -98,27 +109,35 @@ impl Console {
 
     /// The sources that it knows to be away.
     pub fn left_out(&self) -> &[Unreachable] {
-        &self.1
+        &self.away
     }
 
     /// For the databases of [sources](crate::Source). It doesn't connect, so one that is away is no error yet.
     #[cfg(feature = "sql")]
+    #[doc(hidden)]
     pub fn on(databases: &[crate::Database]) -> Self {
         Self::new(databases.iter().map(|database| crate::Options::default().unopened(database)).collect())
     }
 
     /// Fails, naming those that there are, unless there is such a destination.
+    #[doc(hidden)]
     pub async fn check_name(&self, destination: &str) -> Result<()> {
-        having(&self.0, destination).await.map(drop)
+        having(&self.outboxes, destination).await.map(drop)
     }
 
     /// Only this source, if one is named. It is an error to name one that doesn't exist.
     pub fn only(mut self, source: Option<&str>) -> Result<Self> {
         let Some(source) = source else { return Ok(self) };
-        self.0.retain(|outbox| outbox.source() == Some(source));
-        self.1.clear();
-        if self.0.is_empty() { Err(Error::invalid(format!("there is no source {source:?}"))) } else { Ok(self) }
+        self.outboxes.retain(|outbox| outbox.source() == Some(source));
+        self.away.clear();
+        if self.outboxes.is_empty() { Err(Error::invalid(format!("there is no source {source:?}"))) } else { Ok(self) }
     }
+}
+
+/// A database that is too slow counts as one that has failed.
+async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Error::database(format!("no answer in {} s", patience.as_secs()));
+    timeout(patience, work).await.map_err(late)?
 }
 
 /// Runs `work` on all at once.
@@ -128,6 +147,12 @@ where
 {
     let blamed = |(outbox, work): (&'a Outbox, F)| async move { work.await.map_err(|error| outbox.blame(error)) };
     try_join_all(outboxes.iter().map(|outbox| (outbox, work(outbox))).map(blamed).collect::<Vec<_>>()).await
+}
+
+async fn every_destination(outboxes: &[Outbox]) -> Result<Vec<(&Outbox, DestinationInfo)>> {
+    let rosters = on_each(outboxes, |outbox| outbox.store.roster()).await?;
+    let pairs = outboxes.iter().zip(rosters);
+    Ok(pairs.flat_map(|(outbox, roster)| roster.destinations.into_iter().map(move |it| (outbox, it))).collect())
 }
 
 /// The outboxes that have this destination. It is an error if none has.

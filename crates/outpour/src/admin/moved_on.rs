@@ -6,11 +6,14 @@ use foldhash::HashMap;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::{EventFilter, walk::Walk};
+use super::{
+    EventFilter,
+    walk::{Walk, lowest_seq},
+};
 use crate::{
     Outbox, Result,
     engine::{DestinationInfo, KeyHash, Seq},
-    store::{Head, Way},
+    store::Head,
 };
 
 const MOST_KEYS: usize = 100_000;
@@ -32,6 +35,7 @@ pub struct MovedOn {
 impl MovedOn {
     /// Of two replays together.
     #[must_use]
+    #[doc(hidden)]
     pub fn plus(self, other: Self) -> Self {
         Self {
             total: self.total + other.total,
@@ -72,8 +76,7 @@ impl Keys {
             return Ok(MovedOn { exact: true, ..MovedOn::default() });
         };
         let itinerary = store.itinerary(&it.name).await?;
-        let first = store.heads(&EventFilter::default(), &[Seq(0)..Seq::END], Way::OldestFirst, 1).await?.pop();
-        let mut is_whole = first.is_some_and(|first| first.seq <= lowest.next());
+        let mut is_whole = lowest_seq(store).await?.is_some_and(|first| first <= lowest.next());
 
         let filter = EventFilter { key: self.first_key.filter(|_| total == 1), ..EventFilter::default() };
         let mut walk = Walk::new(store, &filter, &[lowest.next()..itinerary.highest_mark().next()]).await?;

@@ -39,7 +39,8 @@ impl Console {
     /// Up to `limit` of the events that wait for their time, the soonest first. Only an id is found without a search.
     pub async fn scheduled(&self, filter: &EventFilter, limit: usize) -> Result<Vec<ScheduledEvent>> {
         let find = |outbox| async move { Outbox::scheduled(outbox, filter, limit).await };
-        let mut found: Vec<_> = on_each(&self.0, find).await?.into_iter().flatten().map(ScheduledEvent::new).collect();
+        let mut found: Vec<_> =
+            on_each(&self.outboxes, find).await?.into_iter().flatten().map(ScheduledEvent::new).collect();
         found.sort_by_key(|event| event.deliver_at);
         found.truncate(limit);
         Ok(found)
@@ -47,7 +48,7 @@ impl Console {
 
     /// [`Outbox::cancel`], in whichever source has the event.
     pub async fn cancel(&self, id: Uuid) -> Result<bool> {
-        Ok(on_each(&self.0, |outbox| outbox.cancel(id)).await?.contains(&true))
+        Ok(on_each(&self.outboxes, |outbox| outbox.cancel(id)).await?.contains(&true))
     }
 }
 

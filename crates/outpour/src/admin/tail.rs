@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Console, EventFilter, on_each};
+use super::{Console, EventFilter, having, on_each};
 use crate::{
     Event, Outbox, Result,
     engine::{Filter, Seq},
@@ -30,9 +30,9 @@ impl Console {
     pub async fn tail(&self, filter: &EventFilter, destination: Option<&str>) -> Result<Tail> {
         let outboxes: Vec<_> = match destination {
             Some(name) => {
-                super::having(&self.0, name).await?.into_iter().map(|(it, info)| (it.clone(), info.filter)).collect()
+                having(&self.outboxes, name).await?.into_iter().map(|(it, info)| (it.clone(), info.filter)).collect()
             }
-            None => self.0.iter().map(|outbox| (outbox.clone(), Filter::default())).collect(),
+            None => self.outboxes.iter().map(|outbox| (outbox.clone(), Filter::default())).collect(),
         };
         let (outboxes, wants): (Vec<_>, Vec<_>) = outboxes.into_iter().unzip();
         let cursors = on_each(&outboxes, |outbox| cursor_at_head(&*outbox.store)).await?;

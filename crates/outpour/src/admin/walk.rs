@@ -15,6 +15,12 @@ pub(super) const PAGE: usize = 2000;
 /// The time of recording grows with the number, but for clocks that step back.
 const DISORDER: Duration = Duration::from_mins(10);
 
+/// The number of the oldest row that retention has left.
+pub(super) async fn lowest_seq(store: &dyn Store) -> Result<Option<Seq>> {
+    let first = store.heads(&EventFilter::default(), &[Seq(0)..Seq::END], Way::OldestFirst, 1).await?.pop();
+    Ok(first.map(|head| head.seq))
+}
+
 /// The next window down from `below` that has rows, unless they are all too old for the filter.
 pub(super) async fn window_below(store: &dyn Store, below: Seq, filter: &EventFilter) -> Result<Option<Range<Seq>>> {
     let top = store.row_below(below).await?;

@@ -51,7 +51,7 @@ impl Console {
     pub async fn watch(&self, destinations: &[&str], until: Until) -> Result<Watch> {
         let mut parts = Vec::new();
         for destination in destinations {
-            for (outbox, at_start) in having(&self.0, destination).await? {
+            for (outbox, at_start) in having(&self.outboxes, destination).await? {
                 let through = if until == Until::Idle { Seq::END } else { outbox.store.head().await?.seq };
                 parts.push(Part { outbox: outbox.clone(), through, at_start });
             }

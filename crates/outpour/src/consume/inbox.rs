@@ -49,7 +49,7 @@ const IS_NEWER: Sql = Sql {
 /// One consumer's memory of what it has handled. Delivery is at least once; asking here makes the effect happen once.
 ///
 /// Ask inside the transaction that makes the effect. If that rolls back, so does the memory. When two copies race, the second
-/// waits for the first's transaction. Entries are kept for 30 days.
+/// waits for the first's transaction. Entries are kept for 30 days, or [as long as you set](crate::Database::set_inbox_retention).
 ///
 #[cfg_attr(feature = "sqlx-postgres", doc = "```")]
 #[cfg_attr(not(feature = "sqlx-postgres"), doc = "```text")]

@@ -44,14 +44,14 @@ pub struct Received {
     pub source: Option<String>,
     /// Text that sorts in the order of the key's events.
     pub sequence: Option<String>,
-    /// How many times it has been replayed.
+    /// 0 unless it is a replay. It is higher for each replay of the event, and may skip numbers.
     pub replay: u32,
     /// Whether it came as a structured CloudEvent. If not, the signature covers only its id and data.
     pub is_wholly_signed: bool,
 }
 
 impl Received {
-    /// For `Inbox::is_newer`.
+    /// For the inbox's `is_newer`.
     pub fn version(&self) -> Version<'_> {
         let Self { event, source, sequence, .. } = self;
         Version {

@@ -68,6 +68,7 @@ impl Retry {
     }
 
     /// Says what is wrong with settings that can't work.
+    #[doc(hidden)]
     pub fn validate(&self) -> crate::Result<()> {
         let problem = if self.first.is_zero() {
             "the first wait must be more than zero"

@@ -26,6 +26,7 @@ impl Outbox {
     }
 
     /// False if this is the [source](crate::Source) of a tenant that the destination doesn't list.
+    #[doc(hidden)]
     pub fn is_for(&self, destination: &Destination) -> bool {
         self.filter_of(destination).is_some()
     }

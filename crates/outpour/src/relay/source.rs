@@ -53,6 +53,7 @@ impl Source {
     }
 
     /// The database of this tenant, whether or not it has an outbox yet. A pattern has one for any tenant.
+    #[doc(hidden)]
     pub fn database_of(&self, tenant: &str) -> Option<Database> {
         let Some(pattern) = &self.pattern else {
             return (self.name() == tenant).then(|| self.database.clone());

@@ -35,11 +35,13 @@ impl Stdout {
     }
 
     /// Whether it, or a clone of it, has been given anything to print.
+    #[doc(hidden)]
     pub fn has_written(&self) -> bool {
         self.used.load(Ordering::Relaxed)
     }
 
     /// Finishes when whoever read the output has gone, as `head` does. No retry can succeed after that.
+    #[doc(hidden)]
     pub async fn closed(&self) {
         self.closed.cancelled().await;
     }

@@ -146,6 +146,7 @@ impl Event {
     }
 
     /// [`Event::from_json`], for an event whose idempotency key may have come beside it, as in a request's header.
+    #[doc(hidden)]
     pub fn from_json_with_key(json: &str, idempotency_key: Option<&str>) -> Result<Self> {
         let Members::<MOST_MEMBERS>(members) =
             serde_json::from_str(json).map_err(|_| Error::invalid("an event must be a JSON object"))?;
@@ -205,6 +206,7 @@ impl Event {
 
     /// Reads the text or number at a dotted path in a JSON payload, such as `ticket.id`, to use as a type or key.
     /// Null gives `None`, and a missing field is an error.
+    #[doc(hidden)]
     pub fn field_of(payload: &str, path: &str) -> Result<Option<String>> {
         fn member<'a>(json: &'a str, step: &str) -> Option<&'a RawValue> {
             match (serde_json::from_str::<Members<'_>>(json), step.parse::<usize>()) {

@@ -51,6 +51,7 @@ impl Endpoint {
 }
 
 /// A name for a destination that has none: the URL's host, and a short hash of the URL without its user and password.
+#[doc(hidden)]
 pub fn default_name(url: &str) -> Result<String> {
     let scheme = url.split(':').next().unwrap_or_default().to_lowercase();
     let endpoint = Endpoint::parse(url, &[&scheme])?;
