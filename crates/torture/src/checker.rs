@@ -1,4 +1,4 @@
-//! Holds the ledger against the promises of `docs/delivery.md`.
+//! Holds the ledger against the promises of `docs/promises.md`.
 
 use std::{collections::HashMap, fmt};
 

@@ -3,17 +3,10 @@
 use serde_json::json;
 use testkit::Postgres;
 
-use crate::shell::Shell;
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+use crate::shell::{ROOT, Shell};
 
 /// Each program commits ticket 101 and rolls back ticket 102, with an event for now and one for tomorrow.
 async fn check(shell: Shell, program: &str, database: &str, origin: &str) {
-    let read = |path: &str| std::fs::read_to_string(format!("{ROOT}/{path}")).unwrap();
-    let is_shown =
-        read("docs/languages.md").contains(&format!("\n{}```\n", read(&format!("examples/languages/{program}"))));
-    assert!(is_shown, "docs/languages.md must show {program} as it is");
-
     let shell = shell.migrated().await;
     shell.script(&format!("'{ROOT}/scripts/languages' run {program} '{database}'")).await.ok();
     let delivered = async || {

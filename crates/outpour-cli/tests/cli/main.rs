@@ -14,6 +14,7 @@ mod failover;
 mod formats;
 mod languages;
 mod logs;
+mod manual;
 mod metrics;
 mod migrate;
 mod mysql;
