@@ -23,7 +23,7 @@ use crate::{Error, Event, Outbox, Result};
 /// | `tokio-postgres` | `&tx` or `&mut tx` |
 /// | `diesel-async` | the `&mut AsyncPgConnection` that `transaction` hands you |
 /// | `sea-orm` | `&tx` or `&mut tx`, on any database |
-/// | `rusqlite` | `&tx`, to [`Outbox::emit_blocking`] |
+/// | `rusqlite` | `&tx`, to `Outbox::emit_blocking` |
 ///
 /// A connection that isn't in a transaction is an error. A pool doesn't compile, since its event would commit on its own:
 #[cfg_attr(feature = "sqlx-postgres", doc = "```compile_fail,E0277")]
