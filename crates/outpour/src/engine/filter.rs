@@ -65,6 +65,8 @@ impl Filter {
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::Filter;
 
     fn filter(types: &str, tenants: &str) -> Filter {
@@ -98,6 +100,47 @@ mod tests {
             ("t?cket", "ticket", false),
         ] {
             assert_eq!(Filter::matches(pattern, text), expected, "{pattern} on {text}");
+        }
+    }
+
+    fn any_text(random: &mut Rng) -> String {
+        (0..random.usize(..6)).filter_map(|_| random.choice(['a', 'b', 'é', '*', '*'])).collect()
+    }
+
+    #[test]
+    fn a_pattern_matches_exactly_if_some_way_to_fill_its_stars_gives_the_text() {
+        fn fits(pattern: &[u8], text: &[u8]) -> bool {
+            match pattern {
+                [] => text.is_empty(),
+                [b'*', rest @ ..] => (0..=text.len()).any(|taken| fits(rest, &text[taken..])),
+                [first, rest @ ..] => text.first() == Some(first) && fits(rest, &text[1..]),
+            }
+        }
+        let mut random = Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let (pattern, text) = (any_text(&mut random), any_text(&mut random));
+            assert_eq!(
+                Filter::matches(&pattern, &text),
+                fits(pattern.as_bytes(), text.as_bytes()),
+                "{pattern} on {text}"
+            );
+        }
+    }
+
+    #[test]
+    fn unions_and_covering_agree_with_what_the_filters_want() {
+        let mut random = Rng::with_seed(2);
+        for _ in 0..2000 {
+            let [a, b, c] =
+                [(); 3].map(|()| filter(&any_text(&mut random), random.choice(["", "*", "x", "x y"]).unwrap()));
+            let all = a.union(&b).union(&c);
+            for _ in 0..10 {
+                let (event_type, tenant) =
+                    (any_text(&mut random), random.choice([None, Some("x"), Some("y"), Some("z")]).unwrap());
+                let wants = |filter: &Filter| filter.wants(&event_type, tenant);
+                assert_eq!(wants(&all), wants(&a) || wants(&b) || wants(&c), "{all:?} on {event_type}");
+                assert!(!a.covers(&b) || !wants(&b) || wants(&a), "{a:?} covers {b:?}, but not {event_type}");
+            }
         }
     }
 }

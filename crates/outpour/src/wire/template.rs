@@ -156,4 +156,28 @@ mod tests {
             assert!(Template::parse(template, &NAMING).is_err(), "{template}");
         }
     }
+
+    #[test]
+    fn any_template_is_refused_or_gives_its_text_with_the_values_in_a_name_that_the_broker_allows() {
+        let pieces = ["{type}", "{key}", "{tenant}", "{header.h}", "e", "é", ".", "$", "{", "}", "*"];
+        let (mut random, mut rendered) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let values: [String; 4] = [(); 4].map(|()| {
+                (0..random.usize(1..3)).filter_map(|_| random.choice(["a", "b", "é", ".", "$", ">", "{key}"])).collect()
+            });
+            let event = Event::new(&values[0]).key(&values[1]).tenant(&values[2]).header("H", &values[3]);
+            let chosen: Vec<_> = (0..random.usize(..5)).map(|_| random.usize(..pieces.len())).collect();
+            let text: String = chosen.iter().map(|&nth| pieces[nth]).collect();
+            let Ok(template) = Template::parse(&text, &NAMING) else { continue };
+            assert!(chosen.iter().all(|&nth| !["{", "}", "*"].contains(&pieces[nth])), "{text}");
+            let Ok(name) = template.render(&event) else { continue };
+            let expected: String =
+                chosen.iter().map(|&nth| values.get(nth).map_or(pieces[nth], |value| value)).collect();
+            assert_eq!(name, expected, "{text}");
+            assert!(name.len() <= 30 && !name.contains('>') && !name.split('.').any(str::is_empty), "{name}");
+            assert_eq!(name.starts_with('$'), text.starts_with('$'), "{text} gave {name}");
+            rendered += 1;
+        }
+        assert!(rendered > 1000);
+    }
 }
