@@ -7,15 +7,34 @@ use jiff::Timestamp;
 use outpour::admin::EventFilter;
 use uuid::Uuid;
 
-use crate::{Failure, logs, server::Listen};
+use crate::{
+    Failure, logs,
+    server::Listen,
+    values::{duration, time},
+};
 
-const EXIT_CODES: &str =
-    "Exit codes: 0 done; 1 failed; 2 bad usage, config or input; 3 recorded, but not all delivered.";
+const GETTING_STARTED: &str = "\
+To start:
+  outpour demo                                # a shop, a receiver and the dashboard
+  outpour publish events.jsonl --to stdout    # record a file's events in outpour.db, and deliver them
+  outpour run --database postgres://app@localhost/app --to https://example.com/hooks
+
+Exit codes: 0 done; 1 failed; 2 bad usage, config or input; 3 recorded, but not all delivered.";
+
+const AN_EVENT: &str = r#"An event is a JSON object, of which only "type" is required:
+  {"type": "ticket.created", "key": 101, "data": {"ticketId": 101}}
+Events with the same key arrive in order. The other fields are tenant, headers, content_type, data_base64, id, time,
+deliver_at and idempotency_key."#;
+
+const A_CONFIG: &str = r#"Without --to, it delivers to the destinations in outpour.toml:
+  [destinations.billing]
+  url = "https://billing.example.com/hooks"
+  types = ["ticket.*"]"#;
 
 /// A transactional outbox: record events in your database's transactions, and have them delivered at least once, in order
 /// for each key.
 #[derive(Parser)]
-#[command(name = "outpour", version, after_help = EXIT_CODES)]
+#[command(name = "outpour", version, after_help = GETTING_STARTED)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -32,7 +51,7 @@ pub struct Common {
     /// The PostgreSQL schema that the outbox is in [default: the config's, else outpour]
     #[arg(long, global = true, value_name = "NAME")]
     pub schema: Option<String>,
-    /// Only this one of the config's sources
+    /// Only this one of the config's [sources], the outboxes of several tenants
     #[arg(long, global = true, value_name = "TENANT")]
     pub source: Option<String>,
     /// The config file [default: outpour.toml, if there is one]
@@ -41,7 +60,7 @@ pub struct Common {
     /// Report in JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// The least that is logged: error, warn or info
+    /// How much is logged: error, warn or info [default: info for run, else warn]
     #[arg(long, global = true, env = "OUTPOUR_LOG", value_name = "LEVEL")]
     pub log: Option<tracing::Level>,
     /// How standard error is written
@@ -52,8 +71,10 @@ pub struct Common {
 #[derive(Subcommand)]
 pub enum Command {
     /// Record the events of a file, all or none; with --to, also deliver them
+    #[command(after_help = AN_EVENT)]
     Publish(Publish),
-    /// Run the relay, until it is stopped; SIGHUP reloads its config
+    /// Run the relay, which delivers events until it is stopped; SIGHUP reloads its config
+    #[command(after_help = A_CONFIG)]
     Run(Run),
     /// Create or upgrade the outbox's tables
     Migrate(Migrate),
@@ -61,9 +82,10 @@ pub enum Command {
     Status,
     /// Find events, newest first, and show where each stands at every destination
     Trace(Trace),
-    /// Follow new events, moving no cursor
+    /// Print new events as they are recorded, without affecting their delivery
+    #[command(mut_arg("since", |arg| arg.hide(true)), mut_arg("until", |arg| arg.hide(true)))]
     Tail(Tail),
-    /// List, show, replay or purge dead letters
+    /// List, show, replay or purge dead letters: the events that a destination rejected, or that were given up
     #[command(subcommand)]
     Dead(Dead),
     /// Send retained events to a destination again
@@ -75,6 +97,7 @@ pub enum Command {
     /// Drop a scheduled event, so that it is never sent
     Cancel {
         /// The event's id
+        #[arg(value_parser = id)]
         id: Uuid,
     },
     /// Stop sending to a destination; its events wait
@@ -94,11 +117,11 @@ pub enum Command {
         /// The name that it is to have
         new: String,
     },
-    /// Drop a destination's cursor, parked events and dead letters, so that it stops holding back retention
+    /// Drop a destination that is gone, with its backlog and dead letters, so that old events can be deleted
     Forget(Forget),
     /// Check the config, rights, destinations, old transactions and bloat, and say how to fix what is wrong
     Doctor,
-    /// Look after what consumers remember of the events that they have handled
+    /// Reset a consumer's record of the events that it has handled, or set how long that is kept
     #[command(subcommand)]
     Inbox(Inbox),
     /// Run a small shop, a flaky receiver and the dashboard, on a throw-away database
@@ -108,6 +131,16 @@ pub enum Command {
     Capture(crate::commands::capture::Capture),
     /// Emit what an application inserts into its own outbox table, such as one that Debezium reads
     Adopt(crate::commands::adopt::Adopt),
+    /// Print the script with which a shell completes outpour's commands and options
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Man {
+        /// Where to put them, such as /usr/local/share/man/man1
+        directory: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -119,7 +152,7 @@ pub struct Delivery {
     #[arg(long, requires = "to")]
     pub name: Option<String>,
     /// When waiting for delivery to finish, give up once nothing was delivered for this long
-    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     pub wait: Duration,
 }
 
@@ -167,7 +200,7 @@ pub struct Migrate {
     /// Print the SQL instead of running it, for Flyway and the like
     #[arg(long)]
     pub print: bool,
-    /// The version that the tables are at
+    /// With --print, the version that the tables are at
     #[arg(long, requires = "print", default_value_t = 0, value_name = "N")]
     pub from: usize,
     /// Let a role (on MySQL, USER or USER@HOST) emit events and use the inbox, and nothing more
@@ -185,6 +218,7 @@ pub enum Dead {
     /// Show a dead letter with its event
     Show {
         /// The event's id
+        #[arg(value_parser = id)]
         id: Uuid,
         /// Only this destination's
         #[arg(long, value_name = "NAME")]
@@ -192,14 +226,14 @@ pub enum Dead {
     },
     /// Have dead letters sent again
     Replay(DeadChange),
-    /// Delete dead letters
+    /// Delete dead letters for good
     Purge(DeadChange),
 }
 
 #[derive(clap::Args)]
 pub struct DeadChange {
     /// The events' ids
-    #[arg(value_name = "ID", conflicts_with_all = ["all", "id", "limit"])]
+    #[arg(value_name = "ID", value_parser = id, conflicts_with_all = ["all", "id", "limit"])]
     pub ids: Vec<Uuid>,
     #[command(flatten)]
     pub selection: Selection,
@@ -210,7 +244,7 @@ pub struct DeadChange {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which dead letters")]
 pub struct Selection {
-    /// All that the other options let through
+    /// All that match, however many
     #[arg(long, conflicts_with = "limit")]
     pub all: bool,
     /// Only so many, the newest
@@ -220,7 +254,7 @@ pub struct Selection {
     #[arg(long, value_name = "NAME")]
     pub destination: Option<String>,
     /// With this text in the reason
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_parser = filled, value_name = "TEXT")]
     pub reason: Option<String>,
     #[command(flatten)]
     pub events: Events,
@@ -230,7 +264,7 @@ pub struct Selection {
 #[command(next_help_heading = "Which events")]
 pub struct Events {
     /// Of this type; * stands for any text
-    #[arg(long = "type", value_name = "PATTERN")]
+    #[arg(long = "type", value_parser = filled, value_name = "PATTERN")]
     event_type: Option<String>,
     /// With this key
     #[arg(long, allow_negative_numbers = true)]
@@ -239,12 +273,12 @@ pub struct Events {
     #[arg(long)]
     tenant: Option<String>,
     /// With this id
-    #[arg(long)]
+    #[arg(long, value_parser = id)]
     id: Option<Uuid>,
     /// Recorded since then, or for dead letters, failed: 2024-05-01T12:00:00Z, or 2h for two hours ago
     #[arg(long, value_parser = time, value_name = "TIME")]
     since: Option<Timestamp>,
-    /// The same, before then
+    /// Recorded, or failed, before then
     #[arg(long, value_parser = time, value_name = "TIME")]
     until: Option<Timestamp>,
 }
@@ -262,13 +296,13 @@ impl Events {
 #[derive(clap::Args)]
 pub struct Trace {
     /// The event's id
-    #[arg(value_name = "ID", conflicts_with = "id")]
+    #[arg(value_name = "ID", value_parser = id, conflicts_with = "id")]
     pub event: Option<Uuid>,
     /// Show only where they stand at this destination
     #[arg(long, value_name = "NAME")]
     pub destination: Option<String>,
     /// How many to show [default: 20, or 1 for an id]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_parser = count, value_name = "N")]
     pub limit: Option<NonZero<usize>>,
     #[command(flatten)]
     pub events: Events,
@@ -313,7 +347,7 @@ pub struct Consent {
     /// Don't ask
     #[arg(long, short)]
     pub yes: bool,
-    /// Only count
+    /// Only count, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -332,7 +366,7 @@ pub enum Inbox {
     Reset {
         /// The name that it gives to first_time and is_newer
         consumer: String,
-        /// 2024-05-01T12:00:00Z, or 2h for two hours ago
+        /// Forget what it has handled since then: 2024-05-01T12:00:00Z, or 2h for two hours ago
         #[arg(long, value_parser = time, value_name = "TIME")]
         since: Timestamp,
         #[command(flatten)]
@@ -341,17 +375,22 @@ pub enum Inbox {
     /// Set how long entries are kept; 30 days at first
     Retention {
         /// Such as 90d
-        #[arg(value_parser = humantime::parse_duration)]
+        #[arg(value_parser = duration)]
         duration: Duration,
     },
 }
 
-pub fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(ago)
-        .ok_or("write a time with its offset, like 2024-05-01T12:00:00Z, or how long ago, like 2h")
+fn id(text: &str) -> Result<Uuid, &'static str> {
+    text.trim().parse().map_err(|_| "an event's id is a UUID; `outpour trace --key KEY` finds it")
+}
+
+fn count(text: &str) -> Result<NonZero<usize>, &'static str> {
+    text.parse().map_err(|_| "must be a whole number, 1 or more")
+}
+
+/// `--reason "$UNSET"` would pass for a filter, and match everything.
+fn filled(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Err("it is empty; give it a value, or leave it out") } else { Ok(text.into()) }
 }
 
 impl Args {

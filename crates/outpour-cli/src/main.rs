@@ -3,12 +3,14 @@
 mod args;
 mod commands;
 mod config;
+mod dead_letters;
 mod failure;
 mod input;
 mod logs;
 mod output;
 mod server;
 mod setup;
+mod values;
 
 use std::process::ExitCode;
 
@@ -38,9 +40,17 @@ fn start(args: Args) -> Result<(), Failure> {
     let runtime = runtime.map_err(|error| Failure::failed(format!("can't start: {error}")))?;
     let result = match args.command {
         Command::Demo(demo) => runtime.block_on(commands::demo::demo(&demo)),
+        Command::Completions { shell } => commands::describe::completions(shell),
+        Command::Man { directory } => commands::describe::man(&directory),
         command => runtime.block_on(commands::run(Setup::new(args.common)?, command)),
     };
     // A write to a stalled pipe, or a wait for SQLite's lock, must not keep the process alive.
     runtime.shutdown_background();
     result
+}
+
+/// For the parsers' tests: up to `most` of these pieces, in any order.
+#[cfg(test)]
+fn jumble(random: &mut fastrand::Rng, pieces: &[&str], most: usize) -> String {
+    (0..random.usize(..=most)).filter_map(|_| random.choice(pieces).copied()).collect()
 }

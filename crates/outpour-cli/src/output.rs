@@ -5,6 +5,7 @@ use std::{
     io::{ErrorKind, IsTerminal, Write, stderr, stdin, stdout},
 };
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::{Failure, logs};
@@ -23,6 +24,22 @@ pub fn json(value: &impl Serialize) -> Result<String, Failure> {
 
 pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
     print(json(value)? + "\n")
+}
+
+/// What goes before the nth member of a JSON array that is printed bit by bit.
+pub fn before_member(nth: usize) -> &'static str {
+    if nth == 0 { "[" } else { ",\n" }
+}
+
+pub fn after_members(count: usize) -> &'static str {
+    if count == 0 { "[]\n" } else { "]\n" }
+}
+
+/// It shows only on a terminal, and is cleared when dropped. `amount` is a template of `indicatif`.
+pub fn bar(doing: &'static str, amount: &str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{msg:10}} {{wide_bar}} {amount}, {{eta}} left"));
+    let bar = ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn note(text: impl Display) {

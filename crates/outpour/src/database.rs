@@ -82,6 +82,9 @@ impl Database {
             _ if address.to_lowercase().contains("password=") || address.contains("host=") => return Err(unknown()),
             _ => address,
         };
+        if address.is_empty() {
+            return Err(Error::invalid("the database's address is empty; give a URL, or the path of a SQLite file"));
+        }
         if matches!(path, "" | ":memory:") || path.contains('?') {
             return Err(Error::invalid("a SQLite database must be the path of a file, with no parameters"));
         }

@@ -1,6 +1,8 @@
 //! The one place where TLS client settings are made.
 
 use std::{
+    fs::File,
+    io::Read,
     path::Path,
     sync::{Arc, LazyLock},
 };
@@ -93,14 +95,12 @@ pub(crate) fn needless(setting: &str) -> Error {
 /// A client's certificate chain, and the key that belongs to it.
 #[cfg(feature = "remote")]
 pub(crate) fn identity(cert_file: &Path, key_file: &Path) -> Result<rustls::sign::CertifiedKey> {
-    use rustls::pki_types::{PrivateKeyDer, pem};
+    use rustls::pki_types::PrivateKeyDer;
 
     let chain = read_certificates("certificate", cert_file)?;
-    let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| match error {
-        pem::Error::Io(error) => unusable("key", key_file, error),
+    let key = PrivateKeyDer::from_pem_slice(&read_pem("key", key_file)?)
         // The parser's own message may quote the key.
-        _ => unusable("key", key_file, "it holds no PEM private key without a passphrase"),
-    })?;
+        .map_err(|_| unusable("key", key_file, "it holds no PEM private key without a passphrase"))?;
     rustls::sign::CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => unusable(
             "key",
@@ -118,8 +118,18 @@ fn unusable(kind: &str, path: &Path, why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("can't use the {kind} file {}: {why}", path.display()))
 }
 
+fn read_pem(kind: &str, path: &Path) -> Result<Vec<u8>> {
+    const MAX_BYTES: u64 = 8 << 20;
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(count) if count as u64 > MAX_BYTES => Err(unusable(kind, path, "it is over the limit of 8 MiB")),
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(unusable(kind, path, error)),
+    }
+}
+
 fn read_certificates(kind: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let read = CertificateDer::pem_slice_iter(&read_pem(kind, path)?).collect::<Result<_, _>>();
     let certificates: Vec<_> = read.map_err(|error| unusable(kind, path, error))?;
     if certificates.is_empty() { Err(unusable(kind, path, "it holds no PEM certificate")) } else { Ok(certificates) }
 }

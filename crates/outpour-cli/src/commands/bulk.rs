@@ -9,7 +9,7 @@ use crate::{
     output::{self, counted},
 };
 
-const SOON: &str = "; a running relay sends them within seconds, or else the next one";
+pub const SOON: &str = "; a running relay sends them within seconds, or else the next one";
 
 pub async fn replay(setup: &Setup, args: &Replay) -> Result<(), Failure> {
     let filter = args.events.filter();

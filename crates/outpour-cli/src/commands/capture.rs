@@ -59,7 +59,7 @@ pub struct Installing {
     #[arg(long)]
     pub print: bool,
     /// Give up if the application holds a lock for this long
-    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "30s", value_parser = crate::values::duration, value_name = "DURATION")]
     pub wait: Duration,
 }
 

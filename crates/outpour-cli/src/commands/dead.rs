@@ -4,10 +4,11 @@ use outpour::admin::{Console, DeadDetail, DeadFilter, DeadSummary, MovedOn};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::bulk::about_keys;
+use super::bulk::{SOON, about_keys};
 use crate::{
     Failure, Setup,
     args::{Dead, DeadChange, Selection},
+    dead_letters,
     output::{self, as_text, counted},
 };
 
@@ -30,10 +31,8 @@ pub async fn dead(setup: &Setup, command: Dead) -> Result<(), Failure> {
 }
 
 fn filter(selection: &Selection) -> DeadFilter {
-    let (mut filter, events) = (DeadFilter::default(), selection.events.filter());
-    (filter.id, filter.event_type, filter.key, filter.tenant) =
-        (events.id, events.event_type, events.key, events.tenant);
-    (filter.since, filter.until, filter.limit) = (events.since, events.until, selection.limit);
+    let mut filter = dead_letters::filter(selection.events.filter());
+    filter.limit = selection.limit;
     (filter.destination, filter.reason) = (selection.destination.clone(), selection.reason.clone());
     filter
 }
@@ -47,7 +46,7 @@ async fn list(setup: &Setup, console: &Console, selection: &Selection) -> Result
     while let page @ [_, ..] = &letters.next_page().await?[..] {
         if setup.json {
             let members = page.iter().map(output::json).collect::<Result<Vec<_>, _>>()?.join(",\n");
-            output::print(format_args!("{}{members}", if listed == 0 { "[" } else { ",\n" }))?;
+            output::print(format_args!("{}{members}", output::before_member(listed)))?;
         } else {
             let heading = ["ID", "DESTINATION", "TYPE", "KEY", "ATTEMPTS", "FAILED AT", "REASON"].map(String::from);
             output::print(output::table((listed == 0).then_some(heading).into_iter().chain(page.iter().map(row))))?;
@@ -55,8 +54,7 @@ async fn list(setup: &Setup, console: &Console, selection: &Selection) -> Result
         listed += page.len();
     }
     match (setup.json, listed) {
-        (true, 0) => output::print("[]\n")?,
-        (true, _) => output::print("]\n")?,
+        (true, _) => output::print(output::after_members(listed))?,
         (false, 0) => output::print("There are no such dead letters.\n")?,
         (false, _) => {}
     }
@@ -83,16 +81,10 @@ fn not_found(id: Uuid) -> Failure {
 }
 
 async fn show(setup: &Setup, console: &Console, id: Uuid, destination: Option<String>) -> Result<(), Failure> {
-    let mut filter = DeadFilter::default();
-    (filter.id, filter.destination) = (Some(id), destination);
-    let mut details = Vec::new();
-    for letter in console.dead_letters().matching(filter).await?.next_page().await? {
-        details.extend(console.dead_letters().detail(letter).await?);
-    }
+    let details = dead_letters::details(console, id, destination).await?;
     if details.is_empty() {
         return Err(not_found(id));
     }
-    // One for each destination at which the event died.
     details
         .iter()
         .try_for_each(|detail| if setup.json { output::print_json(detail) } else { output::print(describe(detail)) })
@@ -152,11 +144,7 @@ async fn change(setup: &Setup, console: &Console, args: DeadChange, action: Acti
     for letters in groups {
         changed += if action == Action::Replay { letters.replay().await? } else { letters.purge().await? };
     }
-    let next = if action == Action::Replay && changed > 0 {
-        "; a running relay sends them within seconds, or else the next one"
-    } else {
-        ""
-    };
+    let next = if action == Action::Replay && changed > 0 { SOON } else { "" };
     setup.summarize(
         &json!({done: changed, "keys": keys, "dry_run": false}),
         format_args!("{done} {}{next}", counted(changed, "dead letter")),

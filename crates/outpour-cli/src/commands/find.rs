@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use outpour::{
     Event,
     admin::{ScheduledEvent, Stage, Standing, Traced},
@@ -23,9 +22,7 @@ pub async fn trace(setup: &Setup, args: &Trace) -> Result<(), Failure> {
     if let Some(name) = &args.destination {
         console.check_name(name).await?;
     }
-    let style = ProgressStyle::with_template("searching {wide_bar} {percent}%")
-        .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(1000).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = output::bar("searching", "{percent}%", 1000);
 
     // An id names one event, so the rest of the log needn't be read.
     let limit = args.limit.map_or(if filter.id.is_some() { 1 } else { 20 }, Into::into);
@@ -41,13 +38,7 @@ pub async fn trace(setup: &Setup, args: &Trace) -> Result<(), Failure> {
             found.push(if setup.json { output::json(event)? } else { describe(event) });
         }
         for text in found.iter().take(limit - shown) {
-            let before = if !setup.json {
-                ""
-            } else if shown == 0 {
-                "["
-            } else {
-                ",\n"
-            };
+            let before = if setup.json { output::before_member(shown) } else { "" };
             bar.suspend(|| output::print(format_args!("{before}{text}")))?;
             shown += 1;
         }
@@ -62,8 +53,7 @@ pub async fn trace(setup: &Setup, args: &Trace) -> Result<(), Failure> {
         output::note(format_args!("these are the newest {shown}; --limit shows more"));
     }
     output::print(match (setup.json, shown) {
-        (true, 0) => "[]\n",
-        (true, _) => "]\n",
+        (true, _) => output::after_members(shown),
         (false, 0) => {
             "There is no such event. It may have rolled back, not have committed yet, or be past the retention.\n"
         }

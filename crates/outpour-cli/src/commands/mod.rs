@@ -7,6 +7,7 @@ pub mod capture;
 mod dead;
 mod deliver;
 pub mod demo;
+pub mod describe;
 mod destination;
 mod doctor;
 mod find;
@@ -44,7 +45,7 @@ pub async fn run(setup: Setup, command: Command) -> Result<(), Failure> {
         Command::Resume { name } => destination::resume(&setup, &name).await,
         Command::Rename { old, new } => destination::rename(&setup, &old, &new).await,
         Command::Forget(args) => destination::forget(&setup, &args).await,
-        Command::Demo(_) => unreachable!("it starts without a setup"),
+        Command::Demo(_) | Command::Completions { .. } | Command::Man { .. } => unreachable!("they need no setup"),
     }?;
     if only_looks { Ok(()) } else { setup.insist_on_every_source() }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use outpour::{Event, Outbox, Start, Timestamp, admin::Until};
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -18,20 +18,18 @@ use crate::{
     Failure, Setup,
     args::Publish,
     input::{Input, nothing_recorded},
-    output::counted,
+    output::{bar, counted},
 };
 
 const BATCH_EVENTS: usize = 2000;
 const BATCH_BYTES: usize = 2 << 20;
+const EVENTS: &str = "{human_pos}/{human_len}";
 
 pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
     let started = Instant::now();
     let destination = setup.destination(&args.delivery, Start::Now)?;
-    let input = Input::open(args.file.as_deref(), args.bare)?;
-    let checking = bar("checking", "{bytes}/{total_bytes}", input.bytes());
-    let count = input.events(|file| checking.wrap_read(file))?.try_fold(0, |count, event| event.map(|_| count + 1));
-    let count = count.map_err(nothing_recorded)?;
-    drop(checking);
+    let mut input = Input::open(args.file.as_deref(), args.bare)?;
+    let count = input.check().map_err(nothing_recorded)?;
 
     let database = setup.database().await?;
     let outbox = setup.migrate_and_open(&database).await?;
@@ -82,7 +80,7 @@ pub async fn publish(setup: &Setup, args: Publish) -> Result<(), Failure> {
 async fn record(outbox: &Outbox, input: Input, count: u64) -> Result<(u64, u64), Failure> {
     let (batches, mut received) = mpsc::channel(1);
     let reading = tokio::task::spawn_blocking(move || {
-        let mut events = input.events(|file| file)?.peekable();
+        let mut events = input.events()?.peekable();
         while events.peek().is_some() && batches.blocking_send(next_batch(&mut events)?).is_ok() {}
         Ok(())
     });
@@ -113,13 +111,4 @@ fn next_batch(events: &mut impl Iterator<Item = Result<Event, Failure>>) -> Resu
         batch.push(event);
     }
     Ok(batch)
-}
-
-const EVENTS: &str = "{human_pos}/{human_len}";
-
-/// It shows only on a terminal, and is cleared when dropped.
-fn bar(doing: &'static str, amount: &str, length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{msg:10}} {{wide_bar}} {amount}, {{eta}} left"));
-    let bar = ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::HumanCount;
 use outpour::admin::{DestinationStatus, State};
 
-use crate::{Failure, Setup, output};
+use crate::{Failure, Setup, output, setup::note_left_out};
 
 pub async fn status(setup: &Setup) -> Result<(), Failure> {
     let console = setup.console().await?;
@@ -21,9 +21,7 @@ pub async fn status(setup: &Setup) -> Result<(), Failure> {
     if status.scheduled > 0 && !setup.json {
         output::print(format_args!("Scheduled for later: {}\n", HumanCount(status.scheduled)))?;
     }
-    for source in &status.unreachable[console.left_out().len()..] {
-        output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
-    }
+    note_left_out(&status.unreachable[console.left_out().len()..]);
     for stopped in status.destinations.iter().filter(|destination| destination.state == State::Stopped) {
         output::note(holds_back_retention(&stopped.name));
     }

@@ -1,11 +1,9 @@
 //! A `[destinations.NAME]` section: the settings that every kind of destination has.
 
-use std::time::Duration;
-
 use outpour::{Destination, OnDead, Retry, Start, sink::Stdout};
 
 use super::{setting::Setting, target::Target};
-use crate::Failure;
+use crate::{Failure, values};
 
 const SETTINGS: &[&str] =
     &["url", "types", "tenants", "concurrency", "timeout", "retry", "start", "shards", "rate_limit", "on_dead"];
@@ -17,7 +15,7 @@ pub(super) fn read(section: &Setting, stdout: &Stdout, needs_tenants: bool) -> R
     // A misspelt `url` is better named as such than as missing.
     let (table, target) = match (table, target) {
         (Err(unknown), None) if unknown.message.ends_with("\"url\"?") => return Err(unknown),
-        (_, None) => return Err(section.problem("needs a url")),
+        (_, None) => return Err(section.problem("needs a url, such as url = \"https://example.com/hooks\"")),
         (table, Some(target)) => (table?, target),
     };
     let target = target.configure(&table)?;
@@ -30,15 +28,14 @@ pub(super) fn read(section: &Setting, stdout: &Stdout, needs_tenants: bool) -> R
     let valid =
         |setting: &Setting, destination: Destination| setting.check(destination.validate()).map(|()| destination);
     let mut it = valid(section, target.into_destination(section.key(), stdout))?;
-    it = table.apply(it, "types", |it, types| valid(types, it.types(types.list(Setting::text)?)))?;
-    it = table.apply(it, "tenants", |it, tenants| valid(tenants, it.tenants(tenants.list(Setting::text)?)))?;
+    it = table.apply(it, "types", |it, types| valid(types, it.types(types.names()?)))?;
+    it = table.apply(it, "tenants", |it, tenants| valid(tenants, it.tenants(tenants.names()?)))?;
     it = table.apply(it, "concurrency", |it, most| valid(most, it.concurrency(most.number()?)))?;
     it = table.apply(it, "timeout", |it, timeout| valid(timeout, it.timeout(timeout.duration()?)))?;
     it = table.apply(it, "retry", |it, retry| valid(retry, it.retry(read_retry(retry)?)))?;
     it = table.apply(it, "shards", |it, shards| valid(shards, it.shards(shards.number()?)))?;
     it = table.apply(it, "rate_limit", |it, setting| {
-        let problem = || setting.problem("must be so many events in a time, such as \"100/s\", \"600/m\" or \"5/10s\"");
-        let (events, per) = rate(&setting.text()?).ok_or_else(problem)?;
+        let (events, per) = values::rate(&setting.text()?).map_err(|problem| setting.problem(problem))?;
         valid(setting, it.rate_limit(events, per))
     })?;
     it = table.apply(it, "on_dead", |it, on_dead| match on_dead.text()?.as_str() {
@@ -51,12 +48,6 @@ pub(super) fn read(section: &Setting, stdout: &Stdout, needs_tenants: bool) -> R
         "now" => Ok(it.start(Start::Now)),
         _ => Err(start.problem("must be \"oldest\" or \"now\"")),
     })
-}
-
-fn rate(text: &str) -> Option<(u32, Duration)> {
-    let (events, per) = text.split_once('/')?;
-    let one = if per.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
-    Some((events.trim().parse().ok()?, humantime::parse_duration(&format!("{one}{}", per.trim())).ok()?))
 }
 
 fn read_retry(setting: &Setting) -> Result<Retry, Failure> {

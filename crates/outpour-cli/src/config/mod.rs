@@ -1,25 +1,29 @@
 //! `outpour.toml`: the settings at its top level.
 
 mod destination;
+mod document;
 mod expand;
 mod setting;
 mod sources;
 mod target;
 
-use std::{fs::File, io::Read, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
+use document::Document;
 use outpour::{Database, Destination, sink::Stdout};
-use setting::{Setting, Source, Table};
+use setting::{Setting, Table};
 pub use sources::Databases;
 pub use target::Target;
 
 use crate::{
-    Failure, input,
+    Failure,
+    input::text::read_small_file,
     server::{Listen, Token, Tokens},
 };
 
 const DEFAULT_FILE: &str = "outpour.toml";
-const MAX_BYTES: u64 = 1 << 20;
+const TOP_LEVEL: &[&str] =
+    &["database", "destinations", "listen", "migrate", "publish_token", "retention", "schema", "sources", "token"];
 
 pub struct Config {
     pub database: Option<Database>,
@@ -36,27 +40,13 @@ pub struct Config {
 impl Config {
     pub fn load(named: Option<&Path>, stdout: &Stdout, earlier: &Databases) -> Result<Self, Failure> {
         let path = named.unwrap_or(Path::new(DEFAULT_FILE));
-        let mut text = String::new();
-        if named.is_some() || path.exists() {
-            let read =
-                File::open(path).and_then(|file| input::as_utf8(file).take(MAX_BYTES + 1).read_to_string(&mut text));
-            if read.map_err(|error| Failure::invalid(error).at(path.display()))? as u64 > MAX_BYTES {
-                return Err(Failure::invalid("a config file may be at most 1 MiB").at(path.display()));
-            }
-        }
-        let source = Source { path, text: &text };
-        let document = source.parse()?;
-        let top = Setting::top(&source, &document).table(&[
-            "database",
-            "destinations",
-            "listen",
-            "migrate",
-            "publish_token",
-            "retention",
-            "schema",
-            "sources",
-            "token",
-        ])?;
+        let text = match named.is_some() || path.exists() {
+            true => read_small_file(path).map_err(|error| Failure::invalid(error).at(path.display()))?,
+            false => String::new(),
+        };
+        let document = Document { path, text: &text };
+        let parsed = document.parse()?;
+        let top = Setting::top(&document, &parsed).table(TOP_LEVEL)?;
 
         let listen = |setting: Setting| setting.text()?.parse().map_err(|problem| setting.problem(problem));
         let (mut databases, migrate) = (Databases::default(), top.get("migrate").map_or(Ok(true), |it| it.flag())?);
@@ -65,7 +55,7 @@ impl Config {
         }
         let sources =
             top.get("sources").map(|all| sources::read(&all, migrate, &mut databases, earlier)).transpose()?;
-        let sections = top.get("destinations").map(|all| all.entries()).transpose()?.unwrap_or_default();
+        let sections = top.get("destinations").map(|all| all.sections()).transpose()?.unwrap_or_default();
         Ok(Self {
             database: top.get("database").map(|setting| databases.read(&setting, earlier)).transpose()?,
             databases,

@@ -6,45 +6,14 @@ use std::{
     time::Duration,
 };
 
-use toml::{
-    Spanned,
-    de::{DeTable, DeValue},
-};
+use toml::{Spanned, de::DeValue};
 
-use super::expand::expand;
-use crate::Failure;
-
-pub struct Source<'a> {
-    pub path: &'a Path,
-    pub text: &'a str,
-}
-
-impl<'a> Source<'a> {
-    pub fn parse(&self) -> Result<Spanned<DeValue<'a>>, Failure> {
-        let table = DeTable::parse(self.text).map_err(|error| {
-            let span = error.span().unwrap_or_default();
-            match self.text.get(span.clone()).filter(|_| error.message() == "duplicate key") {
-                Some(key) => self.error(span.start, format!("{key} is there twice")),
-                None => self.error(span.start, format!("not valid TOML: {}", error.message())),
-            }
-        })?;
-        Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
-    }
-
-    /// Relative paths start from here.
-    pub fn directory(&self) -> &'a Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-
-    fn error(&self, offset: usize, message: impl Display) -> Failure {
-        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Failure::invalid(message).at(format_args!("{}:{line}", self.path.display()))
-    }
-}
+use super::{TOP_LEVEL, document::Document, expand::expand};
+use crate::{Failure, values};
 
 #[derive(Clone)]
 pub struct Setting<'a> {
-    source: &'a Source<'a>,
+    document: &'a Document<'a>,
     /// The keys that lead to it.
     path: Vec<&'a str>,
     offset: usize,
@@ -74,8 +43,8 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Setting<'a> {
-    pub fn top(source: &'a Source<'a>, document: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { source, path: Vec::new(), offset: 0, value: document.get_ref() }
+    pub fn top(document: &'a Document<'a>, parsed: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { document, path: Vec::new(), offset: 0, value: parsed.get_ref() }
     }
 
     pub fn key(&self) -> &'a str {
@@ -91,25 +60,34 @@ impl<'a> Setting<'a> {
 
     /// `problem` follows the setting's name.
     pub fn problem(&self, problem: impl Display) -> Failure {
-        self.source.error(self.offset, format_args!("{} {problem}", self.name()))
+        self.document.error(self.offset, format_args!("{} {problem}", self.name()))
     }
 
     /// Blames this setting for an error.
     pub fn check<T>(&self, result: Result<T, impl Into<Failure>>) -> Result<T, Failure> {
-        result
-            .map_err(|error| self.source.error(self.offset, format_args!("{}: {}", self.name(), error.into().message)))
+        result.map_err(|error| {
+            self.document.error(self.offset, format_args!("{}: {}", self.name(), error.into().message))
+        })
     }
 
     /// The members of a table with keys of the user's choosing, in the file's order.
     pub fn entries(&self) -> Result<Vec<Self>, Failure> {
-        let table = self.value.as_table().ok_or_else(|| self.problem("must be a table"))?;
+        let table =
+            self.value.as_table().ok_or_else(|| self.problem("must be a table, such as { name = \"value\" }"))?;
         let entry = |(key, value): (&'a Spanned<toml::de::DeString<'a>>, &'a Spanned<DeValue<'a>>)| {
             let path = [&self.path[..], &[key.get_ref()]].concat();
-            Self { source: self.source, path, offset: key.span().start, value: value.get_ref() }
+            Self { document: self.document, path, offset: key.span().start, value: value.get_ref() }
         };
         let mut entries: Vec<_> = table.iter().map(entry).collect();
         entries.sort_by_key(|entry| entry.offset);
         Ok(entries)
+    }
+
+    /// The `[KEY.NAME]` sections.
+    pub fn sections(&self) -> Result<Vec<Self>, Failure> {
+        let form = format!("must have a section for each, written as [{}.NAME] with a name of your choice", self.key());
+        let sections = self.entries().ok().filter(|all| all.iter().all(|section| section.value.is_table()));
+        sections.ok_or_else(|| self.problem(form))
     }
 
     pub fn table(&self, known: &[&str]) -> Result<Table<'a>, Failure> {
@@ -119,10 +97,11 @@ impl<'a> Setting<'a> {
         };
         let likeness = |name: &str| strsim::jaro_winkler(name, &unknown.key().to_lowercase());
         let hint = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            _ if TOP_LEVEL.contains(&unknown.key()) => "it belongs at the top of the file, above any [section]".into(),
             Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean {nearest:?}?"),
             _ => format!("the settings here are {}", known.join(", ")),
         };
-        Err(self.source.error(unknown.offset, format_args!("unknown setting {}; {hint}", unknown.name())))
+        Err(self.document.error(unknown.offset, format_args!("unknown setting {}; {hint}", unknown.name())))
     }
 
     /// The members of an array. A single value counts as an array of one.
@@ -134,23 +113,31 @@ impl<'a> Setting<'a> {
             .collect()
     }
 
+    /// Names to match. `"a, b"` would match neither, and their events would be passed over without a word.
+    pub fn names(&self) -> Result<Vec<String>, Failure> {
+        let names = self.list(Self::text)?;
+        if self.value.is_str() && names[0].contains(',') {
+            return Err(self.problem("has a comma; write a list, such as [\"a\", \"b\"]"));
+        }
+        Ok(names)
+    }
+
     pub fn text(&self) -> Result<String, Failure> {
         let text = self.value.as_str().ok_or_else(|| self.problem("must be text, in quotes"))?;
-        self.check(expand(text, self.source.directory()))
+        self.check(expand(text, self.document.directory()))
     }
 
     pub fn directory(&self) -> &'a Path {
-        self.source.directory()
+        self.document.directory()
     }
 
     pub fn file(&self) -> Result<PathBuf, Failure> {
-        Ok(self.source.directory().join(self.text()?))
+        Ok(self.document.directory().join(self.text()?))
     }
 
     pub fn duration(&self) -> Result<Duration, Failure> {
         let text = if self.value.is_str() { self.text()? } else { String::new() };
-        humantime::parse_duration(text.trim())
-            .map_err(|_| self.problem("must be a time with its unit, such as \"500ms\", \"30s\" or \"3d\""))
+        values::duration(&text).map_err(|problem| self.problem(problem))
     }
 
     /// It may be in quotes, so that it can come from a variable.

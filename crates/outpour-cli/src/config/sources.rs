@@ -25,7 +25,7 @@ pub(super) fn read(
     earlier: &Databases,
 ) -> Result<Vec<Source>, Failure> {
     let (mut sources, mut taken) = (Vec::new(), Vec::new());
-    for section in all.entries()? {
+    for section in all.sections()? {
         let table = section.table(&["database", "schema"])?;
         let database = table.get("database").ok_or_else(|| section.problem("needs a database"))?;
         let (database, schema) = (databases.read(&database, earlier)?, table.get("schema"));

@@ -1,73 +1,90 @@
 //! The file of events that `publish` is given. The server reads a body with the same `Records`.
 
 mod records;
+pub mod text;
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Seek},
+    io::{self, IsTerminal, Read, Seek, Write},
     path::Path,
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use outpour::Event;
 pub use records::Records;
 
 use crate::{Failure, args::Bare, output};
 
-/// Takes off a byte-order mark, and decodes UTF-16 if the mark says so.
-pub fn as_utf8(reader: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
-}
-
-/// Can be read more than once: first to check it all, so that bad input never touches the database.
+/// It is read twice: first to check it all, so that bad input never touches the database.
 pub struct Input {
     file: File,
+    /// Can be read only once, and may be slow, which SQLite's write lock mustn't wait for. Checking copies it to `file`.
+    pipe: Option<Box<dyn Read + Send>>,
     name: String,
     bare: Bare,
 }
 
 impl Input {
     pub fn open(path: Option<&Path>, bare: Bare) -> Result<Self, Failure> {
-        let path = path.filter(|path| *path != Path::new("-"));
-        let name = path.map_or("standard input".into(), |path| path.display().to_string());
-        let file = match path {
-            Some(path) => {
-                File::open(path).and_then(|file| if file.metadata()?.is_file() { Ok(file) } else { spool(file) })
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+            if io::stdin().is_terminal() {
+                output::note("reading events from standard input; end with Ctrl-D");
             }
+            return Self::piped(io::stdin(), "standard input".into(), bare);
+        };
+        let name = path.display().to_string();
+        match File::open(path) {
+            Ok(file) if path.is_file() => Ok(Self { file, pipe: None, name, bare }),
+            Ok(pipe) => Self::piped(pipe, name, bare),
+            // It may hold a password.
+            Err(error) if name.contains("://") => {
+                Err(Failure::invalid(format!("the URL given as FILE: {error}; put --to before a destination")))
+            }
+            Err(error) => Err(Failure::invalid(error).at(name)),
+        }
+    }
+
+    fn piped(pipe: impl Read + Send + 'static, name: String, bare: Bare) -> Result<Self, Failure> {
+        let file = tempfile::tempfile().map_err(|error| Failure::failed(no_copy(error)).at(&name))?;
+        Ok(Self { file, pipe: Some(Box::new(pipe)), name, bare })
+    }
+
+    /// Counts the events, and stops at the first that is wrong.
+    pub fn check(&mut self) -> Result<u64, Failure> {
+        let reader: Box<dyn Read> = match self.pipe.take() {
+            Some(pipe) => Box::new(Tee(pipe, &self.file)),
             None => {
-                if io::stdin().is_terminal() {
-                    output::note("reading events from standard input; end with Ctrl-D");
-                }
-                spool(io::stdin())
+                let bytes = self.file.metadata().map_or(0, |metadata| metadata.len());
+                Box::new(output::bar("checking", "{bytes}/{total_bytes}", bytes).wrap_read(&self.file))
             }
         };
-        // A URL here is a forgotten --to, and may hold a password.
-        let shown = if name.contains("://") { "the URL given as FILE" } else { &name };
-        Ok(Self { file: file.map_err(|error| Failure::invalid(error).at(shown))?, name, bare })
+        self.events_in(reader).try_fold(0, |count, event| event.map(|_| count + 1))
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.file.metadata().map_or(0, |metadata| metadata.len())
-    }
-
-    /// Reads from the start. `watch` may wrap the file, to show progress.
-    pub fn events<'a, R: Read + 'a>(
-        &'a self,
-        watch: impl FnOnce(&'a File) -> R,
-    ) -> Result<impl Iterator<Item = Result<Event, Failure>>, Failure> {
+    /// From the start, once they are checked.
+    pub fn events(&self) -> Result<impl Iterator<Item = Result<Event, Failure>>, Failure> {
         (&self.file).rewind().map_err(|error| Failure::failed(error).at(&self.name))?;
-        let mut records = Records::new(as_utf8(watch(&self.file)));
-        Ok(std::iter::from_fn(move || {
+        Ok(self.events_in(&self.file))
+    }
+
+    fn events_in(&self, reader: impl Read) -> impl Iterator<Item = Result<Event, Failure>> {
+        let mut records = Records::new(text::as_utf8(reader));
+        std::iter::from_fn(move || {
             let event = records.next(|record| self.event(record));
             event.map_err(|failure| failure.at(format_args!("{}:{}", self.name, records.line))).transpose()
-        }))
+        })
     }
 
     fn event(&self, record: &str) -> Result<Event, Failure> {
         let event_type = match &self.bare {
-            Bare { event_type: Some(name), .. } => name.clone(),
+            Bare { event_type: None, type_from: None, .. } => {
+                return Event::from_json(record).map_err(hint_at_bare_payloads);
+            }
+            // Before any field is looked for, which takes many times a record's size.
+            _ if record.len() > Event::MAX_DATA_BYTES => {
+                return Err(Failure::invalid("this record is over 16 MiB, which is the limit for a payload"));
+            }
             Bare { type_from: Some(path), .. } => Event::field_of(record, path)?.unwrap_or_default(),
-            _ => return Event::from_json(record).map_err(hint_at_bare_payloads),
+            Bare { event_type, .. } => event_type.clone().unwrap_or_default(),
         };
         let mut event = Event::new(event_type).data(record.to_owned());
         event.key = self.bare.key_from.as_ref().map_or(Ok(None), |path| Event::field_of(record, path))?;
@@ -89,9 +106,16 @@ fn hint_at_bare_payloads(error: outpour::Error) -> Failure {
     error.into()
 }
 
-/// A pipe can be read only once, and may be slow, which SQLite's write lock mustn't wait for.
-fn spool(mut pipe: impl Read) -> io::Result<File> {
-    let mut file = tempfile::tempfile()?;
-    io::copy(&mut pipe, &mut file)?;
-    Ok(file)
+/// Writes what it reads to a file.
+struct Tee<'a>(Box<dyn Read + Send>, &'a File);
+
+impl Read for Tee<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1.write_all(&buffer[..count]).map(|()| count).map_err(no_copy)
+    }
+}
+
+fn no_copy(error: io::Error) -> io::Error {
+    io::Error::other(format!("can't keep a copy in the temporary directory: {error}; set TMPDIR, or name a file"))
 }

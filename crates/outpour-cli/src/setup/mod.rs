@@ -1,17 +1,19 @@
 //! Settles what the command line and the config say together: which databases, and which destinations.
 
+mod destination;
+
 use std::{cell::Cell, fmt::Display};
 
 use outpour::{
-    Database, Destination, Outbox, Source,
+    Database, Outbox, Source,
     admin::{Console, Unreachable},
     sink::Stdout,
 };
 
 use crate::{
     Failure,
-    args::{Common, Delivery},
-    config::{Config, Databases, Target},
+    args::Common,
+    config::{Config, Databases},
     output::{self, counted},
 };
 
@@ -81,7 +83,7 @@ impl Setup {
                 return Ok(vec![Source::new(tenant, database)?.migrate(self.config.migrate)]);
             }
         }
-        Err(Failure::invalid(format!("there is no source {tenant:?}")))
+        Err(Failure::invalid(format!("there is no source {tenant:?}; see [sources] in the config")))
     }
 
     /// Every database that the command is about. It connects only to look for schemas.
@@ -116,9 +118,7 @@ impl Setup {
         }
         output::note(format_args!("database: {}", counted(databases.len() as u64, "source")));
         let console = Console::on(&databases).lacking(away).reachable().await;
-        for source in console.left_out() {
-            output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
-        }
+        note_left_out(console.left_out());
         self.left_out.set(console.left_out().len());
         Ok(console)
     }
@@ -170,30 +170,10 @@ impl Setup {
         }
         Ok(())
     }
+}
 
-    /// The destination that `--to` names, if it is given. `start` applies unless the config has it.
-    pub fn destination(&self, delivery: &Delivery, start: outpour::Start) -> Result<Option<Destination>, Failure> {
-        let Some(to) = &delivery.to else { return Ok(None) };
-        if let Some(configured) = self.config.destinations.iter().find(|destination| destination.name() == to) {
-            return match delivery.name {
-                Some(_) => Err(Failure::invalid("--name can't rename a destination of the config")),
-                None => Ok(Some(configured.clone())),
-            };
-        }
-        let target = Target::parse(to).map_err(|failure| failure.at("--to"))?;
-        let name = match (&delivery.name, &target) {
-            (Some(name), _) => name.clone(),
-            (None, Target::Stdout) => "stdout".into(),
-            (None, _) => outpour::sink::default_name(to.trim())?,
-        };
-        // Its secret, headers and filter would be left out, while its events were used up.
-        if self.config.destinations.iter().any(|destination| destination.name() == name) {
-            return Err(Failure::invalid(format!(
-                "the config has a destination {name:?}; use `--to {name}`, or another --name"
-            )));
-        }
-        let destination = target.into_destination(&name, &self.stdout).start(start);
-        destination.validate().map_err(|error| Failure::from(error).at("--name"))?;
-        Ok(Some(destination))
+pub fn note_left_out(sources: &[Unreachable]) {
+    for source in sources {
+        output::note(format_args!("source {:?} is left out: {}", source.source, source.error));
     }
 }

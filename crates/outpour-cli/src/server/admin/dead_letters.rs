@@ -17,7 +17,10 @@ use super::{
     events::Identified,
     parameters::{At, Consent, Events, Limit, Parameters, Scope, Start},
 };
-use crate::server::{problem::Problem, state::Shared};
+use crate::{
+    dead_letters,
+    server::{problem::Problem, state::Shared},
+};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -37,9 +40,7 @@ async fn pick(
     events: Events,
 ) -> Result<(Console, DeadFilter), Problem> {
     let console = scope.console(state, letters.destination.as_deref()).await?;
-    let (mut filter, events) = (DeadFilter::default(), events.filter());
-    (filter.id, filter.event_type, filter.key) = (events.id, events.event_type, events.key);
-    (filter.tenant, filter.since, filter.until) = (events.tenant, events.since, events.until);
+    let mut filter = dead_letters::filter(events.filter());
     (filter.destination, filter.reason, filter.group) = (letters.destination, letters.reason, letters.group);
     Ok((console, filter))
 }
@@ -102,12 +103,8 @@ pub async fn show(
     Path(Identified { id }): Path<Identified>,
     Parameters((scope, At { destination })): Parameters<(Scope, At)>,
 ) -> Result<Json<Vec<DeadDetail>>, Problem> {
-    let (console, mut filter) = (scope.console(&state, destination.as_deref()).await?, DeadFilter::default());
-    (filter.id, filter.destination) = (Some(id), destination);
-    let mut details = Vec::new();
-    for letter in console.dead_letters().matching(filter).await?.next_page().await? {
-        details.extend(console.dead_letters().detail(letter).await?);
-    }
+    let console = scope.console(&state, destination.as_deref()).await?;
+    let details = dead_letters::details(&console, id, destination).await?;
     if details.is_empty() { Err(not_found(id)) } else { Ok(Json(details)) }
 }
 

@@ -125,7 +125,7 @@ pub struct Events {
 }
 
 fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
-    crate::args::time(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
+    crate::values::time(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
 }
 
 impl Events {

@@ -80,6 +80,15 @@ impl Shared {
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> rusqlite::Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::database)?.map_err(|error| match error.sqlite_error_code() {
         Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Error::invalid(error),
+        Some(ErrorCode::CannotOpen) => Error::database(
+            "unable to open it as a SQLite file; check that its directory exists, and that this user may write there",
+        ),
+        Some(ErrorCode::NotADatabase) => {
+            Error::database("file is not a database; give the path of a SQLite file, or a URL")
+        }
+        Some(ErrorCode::ReadOnly) => {
+            Error::database(format_args!("{error}; run as a user who may write the file and its directory"))
+        }
         _ if error.to_string().starts_with("no such") => {
             Error::new(ErrorKind::Schema, error.to_string().lines().next().unwrap_or_default())
         }
