@@ -18,8 +18,12 @@ const NOT_RUN: &[&str] = &[
     "scripts/test",
     "scripts/languages install",
     "scripts/torture",
-    // `scripts/release-check` does this.
+    // `scripts/release-check` does these.
     "cargo install ",
+    "scripts/release-archive",
+    // These change the machine.
+    "sudo ",
+    "docker ",
     // There is no cluster.
     "kubectl ",
 ];
