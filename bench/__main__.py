@@ -8,9 +8,8 @@ import tempfile
 from contextlib import chdir
 from fnmatch import fnmatch
 from itertools import groupby
-from pathlib import Path
 
-from . import recording, shapes, steady
+from . import api, compare, limits, recording, shapes, steady
 from .programs import ROOT, Failure, run
 from .receiver import Receiver
 from .rig import Rig, Row
@@ -25,6 +24,9 @@ ROWS = {
     **shapes.ROWS,
     **steady.ROWS,
     **recording.ROWS,
+    **compare.ROWS,
+    **limits.ROWS,
+    **api.ROWS,
     "library": cargo_bench("publish"),
     "brokers": cargo_bench("brokers"),
 }
@@ -60,22 +62,20 @@ def main() -> None:
         os.environ["OUTPOUR_TEST_FSYNC"] = "on"
         os.environ["OUTPOUR_TEST_POSTGRES_CONF"] = (ROOT / "bench/postgresql.conf").read_text()
         os.execv(ROOT / "scripts/with-servers", ["with-servers", "scripts/bench", *sys.argv[1:]])
-    if not os.environ.get("OUTPOUR"):
-        run("cargo", "build", "--release", "--locked", cwd=ROOT)
-    binary = Path(os.environ.get("OUTPOUR") or ROOT / "target/release/outpour").resolve()
     for name in ("OUTPOUR_DATABASE", "OUTPOUR_LISTEN", "OUTPOUR_LOG", "OUTPOUR_LOG_FORMAT"):
         os.environ.pop(name, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     # Not in /tmp, which may be memory, where a sync costs nothing.
     scratch = tempfile.TemporaryDirectory(prefix="bench.", dir=ROOT / "target")
-    with scratch as work, chdir(work), Receiver() as receiver, Rig(binary, receiver, options.scale) as rig:
+    with scratch as work, chdir(work), Receiver() as receiver, Rig(receiver, options.scale) as rig:
         for rig.row in options.rows:
             for _ in range(options.repeat):
                 try:
                     ROWS[rig.row](rig)
                 except Failure as failure:
                     rig.fail(str(failure))
+        compare.ratios(rig)
     sys.exit(rig.has_failed)
 
 

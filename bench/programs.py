@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 ROOT = Path(__file__).resolve().parent.parent
+PATIENCE = 120
 Word = str | Path
 
 
@@ -30,14 +31,6 @@ def find(pattern: str, text: str) -> str:
     if match := re.search(pattern, text):
         return match[1]
     raise Failure(f"no {pattern} in: {text[-2000:]}")
-
-
-def wait(what: str, is_done: Callable[[], object], patience: float = 120, pause: float = 0.01) -> None:
-    deadline = time.monotonic() + patience
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise Failure(f"waited {patience} s for {what}")
-        time.sleep(pause)
 
 
 def _stat(pid: int) -> list[str]:
@@ -110,12 +103,11 @@ class Daemon:
         self.process.wait()
 
     def wait(self, what: str, is_done: Callable[[], object], pause: float = 0.01) -> None:
-        def check() -> object:
-            if self.process.poll() is not None:
-                raise Failure(f"ended with {self.process.returncode} before {what}: {self.log.read_text()[-2000:]}")
-            return is_done()
-
-        wait(what, check, pause=pause)
+        deadline = time.monotonic() + PATIENCE
+        while not is_done():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise Failure(f"waited in vain for {what}; the log ends:\n{self.log.read_text()[-2000:]}")
+            time.sleep(pause)
 
     def logged(self, pattern: str) -> str:
         self.wait(f"{pattern} in the log", lambda: re.search(pattern, self.log.read_text()))

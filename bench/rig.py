@@ -1,19 +1,22 @@
 """What every row works with: the binary, its config, a database, the receiver, and the report."""
 
 import json
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from .programs import Daemon, Failure, Word, run
+from .programs import ROOT, Daemon, Failure, Word, run
 from .receiver import Receiver
 from .stores import STORES, Store
 
 
 class Rig:
-    def __init__(self, binary: Path, receiver: Receiver, scale: float) -> None:
-        self.binary, self.receiver, self.scale = binary, receiver, scale
+    def __init__(self, receiver: Receiver, scale: float) -> None:
+        self.receiver, self.scale = receiver, scale
         self.row = ""
         self.has_failed = False
         self.store: Store | None = None
@@ -26,6 +29,14 @@ class Rig:
     def __exit__(self, *_: object) -> None:
         if self.store:
             self.store.drop()
+
+    @cached_property
+    def binary(self) -> Path:
+        if given := os.environ.get("OUTPOUR"):
+            return Path(given)
+        print("building the release binary", file=sys.stderr)
+        run("cargo", "build", "--release", "--locked", cwd=ROOT)
+        return ROOT / "target/release/outpour"
 
     def sized(self, count: float, multiple: int = 1) -> int:
         return max(1, round(count * self.scale / multiple)) * multiple
@@ -57,7 +68,7 @@ class Rig:
             yield relay
 
     def say(self, step: str, figures: str) -> None:
-        print(f"{f'{self.row} {step}':38} {figures}", flush=True)
+        print(f"{f'{self.row} {step}':42} {figures}", flush=True)
 
     def fail(self, reason: str) -> None:
         self.has_failed = True

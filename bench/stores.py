@@ -128,6 +128,7 @@ class Postgres(Store):
         self.port = os.environ["OUTPOUR_TEST_POSTGRES_PORT"]
         self.programs = Path(os.environ["OUTPOUR_TEST_POSTGRES_BIN"])
         self.url = self.url_of(NAME)
+        self.pgbench_options: list[str] = []
 
     def url_of(self, database: str) -> str:
         return f"postgres://postgres@127.0.0.1:{self.port}/{database}?sslmode=disable"
@@ -167,7 +168,7 @@ class Postgres(Store):
 
     def _transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
         script = f"\\set n :done + :client_id * 125\n\\set done :done + {step}\n" + ";\n".join(statements)
-        options = [f"-c{clients}", f"-t{-(-count // clients)}", *([f"-R{rate}"] if rate else [])]
+        options = [f"-c{clients}", f"-t{-(-count // clients)}", *([f"-R{rate}"] if rate else []), *self.pgbench_options]
         report = run(self.programs / "pgbench", "-nMprepared", "-Ddone=0", "-f-", *options, self.url, stdin=script)
         return float(find(r"tps = ([\d.]+)", report))
 
