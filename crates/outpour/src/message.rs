@@ -39,7 +39,14 @@ impl Message {
     /// Text that sorts in the order of the key's events, even after the database has gone back in time.
     /// An event that was sent directly, because it couldn't be recorded, has none.
     pub fn sequence(&self) -> Option<String> {
-        (self.seq != Seq::UNRECORDED).then(|| format!("{:010}-{:019}", self.epoch, self.seq.0))
+        // Every request has one, and `format!` would pad it a character at a time.
+        let mut text = String::from("0000000000-0000000000000000000");
+        for (number, end) in [(self.seq.0, text.len()), (self.epoch, 10)] {
+            let mut buffer = itoa::Buffer::new();
+            let digits = buffer.format(number);
+            text.replace_range(end.saturating_sub(digits.len())..end, digits);
+        }
+        (self.seq != Seq::UNRECORDED).then_some(text)
     }
 
     /// How many times the event has been replayed to this destination.
@@ -77,6 +84,21 @@ impl Outcome {
         match code {
             200..300 => Self::Delivered,
             _ => Self::Status { code, reason: format!("HTTP {code}"), retry_after: None },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sequence_is_two_padded_numbers() {
+        let route = Arc::new(Route { source: String::new(), destination: String::new() });
+        for (epoch, seq) in [(0, 1), (1_798_000_000, 120), (i64::MAX, i64::MAX)] {
+            let message =
+                Message { event: Event::new("t").into(), route: route.clone(), epoch, seq: Seq(seq), replay: 0 };
+            assert_eq!(message.sequence().unwrap(), format!("{epoch:010}-{seq:019}"));
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use jiff::fmt::temporal::DateTimePrinter;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use uuid::Uuid;
 
 use crate::Message;
 
@@ -16,10 +18,10 @@ pub(crate) fn attribute_values(message: &Message) -> [Option<Cow<'_, str>>; 8] {
     let event = message.event();
     [
         Some("1.0".into()),
-        Some(event.id.to_string().into()),
+        Some(event.id.as_hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned().into()),
         Some(event.event_type.as_str().into()),
         Some(message.source().into()),
-        Some(event.time.to_string().into()),
+        Some(DateTimePrinter::new().timestamp_to_string(&event.time).into()),
         // CloudEvents forbids an empty subject.
         event.key.as_deref().filter(|key| !key.is_empty()).map(Cow::from),
         event.tenant.as_deref().map(Cow::from),
@@ -45,5 +47,8 @@ pub(crate) fn after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
 #[cfg_attr(not(any(feature = "http", feature = "nats")), expect(dead_code))]
 pub(crate) fn escaped(value: &str) -> Cow<'_, str> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
-    utf8_percent_encode(value, ESCAPED).into()
+    // Without an early exit, so that it takes many bytes at a time. Nearly every value is plain.
+    let is_plain =
+        value.bytes().fold(true, |plain, byte| plain & byte.is_ascii_graphic() & (byte != b'"') & (byte != b'%'));
+    if is_plain { value.into() } else { utf8_percent_encode(value, ESCAPED).into() }
 }

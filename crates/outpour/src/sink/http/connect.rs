@@ -7,16 +7,14 @@ use hyper_util::client::{
     legacy::connect::{HttpConnector, proxy::Tunnel},
     proxy::matcher::{Intercept, Matcher},
 };
-
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower_service::Service;
 
-use super::BoxError;
+use super::{BoxError, socket::Socket};
 use crate::{Error, Result, tls::Tls};
 
-pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub(super) type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 pub(super) struct Connector {
     uri: Uri,
@@ -68,10 +66,11 @@ impl Connector {
                 proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth).call(self.uri.clone()).await?
             }
         };
+        let socket = Socket(stream.into_inner());
         Ok(match &self.tls {
-            None => Either::Left(stream.into_inner()),
+            None => Either::Left(socket),
             Some(Tls(config)) => Either::Right(Box::new(
-                TlsConnector::from(config.clone()).connect(self.host.clone().try_into()?, stream.into_inner()).await?,
+                TlsConnector::from(config.clone()).connect(self.host.clone().try_into()?, socket).await?,
             )),
         })
     }

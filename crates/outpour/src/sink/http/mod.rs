@@ -5,6 +5,7 @@ mod batch;
 mod connect;
 mod pool;
 mod request;
+mod socket;
 #[cfg(test)]
 mod tests;
 

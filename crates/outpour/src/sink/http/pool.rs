@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{Mutex, MutexGuard, PoisonError},
-    task::Poll,
+    task::{Context, Waker},
     time::Duration,
 };
 
@@ -17,7 +17,10 @@ use hyper::{
     client::conn::http1,
 };
 use hyper_util::rt::TokioIo;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, timeout},
+};
 
 use super::{
     BoxError,
@@ -51,13 +54,11 @@ async fn drive<T>(
     driver: &mut Option<http1::Connection<TokioIo<Stream>, Full<Bytes>>>,
     work: impl Future<Output = T>,
 ) -> T {
-    let mut work = pin!(work);
+    let mut work = pin!(unconstrained(work));
     poll_fn(|context| {
-        if let ready @ Poll::Ready(_) = work.poll_unpin(context) {
-            return ready;
-        }
         driver.take_if(|driver| driver.poll_unpin(context).is_ready());
-        work.poll_unpin(context)
+        // Only the driver can move it on, so it needs no wake-up of its own.
+        work.poll_unpin(&mut Context::from_waker(Waker::noop()))
     })
     .await
 }
