@@ -16,7 +16,8 @@ use crate::{
     server::Running,
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(25);
+const QUICKEST_LOOK: Duration = Duration::from_millis(25);
+const SLOWEST_LOOK: Duration = Duration::from_millis(250);
 
 /// What to wait for.
 pub struct Goal<'a> {
@@ -82,12 +83,14 @@ async fn look(watch: &Watch) -> Option<Progress> {
 
 async fn follow(goal: Option<&Goal<'_>>, progress: &mut Progress) -> End {
     let Some(goal) = goal else { return pending().await };
-    let mut moved = Instant::now();
+    let started = Instant::now();
+    let mut moved = started;
     while !progress.done {
         if moved.elapsed() >= goal.wait {
             return End::Stalled(goal.wait);
         }
-        sleep(LOOK_EVERY).await;
+        // Each look costs the database something, and a long run can end a little late.
+        sleep((started.elapsed() / 20).clamp(QUICKEST_LOOK, SLOWEST_LOOK)).await;
         if let Some(now) = look(&goal.watch).await {
             if (now.delivered, now.dead) != (progress.delivered, progress.dead) {
                 moved = Instant::now();

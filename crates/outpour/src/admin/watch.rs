@@ -1,5 +1,7 @@
 //! Follows delivery until there is nothing left, whichever relay does it.
 
+use std::collections::{BTreeMap, btree_map::Entry};
+
 use super::{Console, having};
 use crate::{
     Outbox, Result,
@@ -64,23 +66,37 @@ impl Watch {
     /// Cheap enough to call many times a second.
     pub async fn progress(&self) -> Result<Progress> {
         let mut progress = Progress { done: true, ..Progress::default() };
+        let mut rosters = BTreeMap::new();
         for Part { outbox, through, at_start } in &self.0 {
             let current = || outbox.destination(&at_start.name);
-            let (before, mut idle) = (current().await?, *through != Seq::END || !outbox.has_due_events().await?);
+            let roster = match rosters.entry(outbox.source()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(outbox.store.roster().await?),
+            };
+            let before = match roster.meant_by(&at_start.name) {
+                Some(it) => it.clone(),
+                None => current().await?,
+            };
+            // Once one isn't done, the others matter only for their errors.
+            let matters = progress.done || trouble(&before).is_some();
+            let mut idle = matters && (*through != Seq::END || !outbox.has_due_events().await?);
             for lane in &before.lanes {
                 idle = idle && outbox.store.is_idle(lane.id, *through).await?;
             }
-            // Read again, so that the counts are final, and so that lanes which have been replaced don't pass for idle.
-            let it = if idle { current().await? } else { before.clone() };
+            // Read again, so that the counts are final.
+            let it = if idle { current().await? } else { before };
             let gain = |count: fn(&_) -> i64| u64::try_from(it.total(count) - at_start.total(count)).unwrap_or(0);
             progress.delivered += gain(|report| report.delivered);
             progress.dead += gain(|report| report.dead);
-            if !idle || it.lanes[0].id != before.lanes[0].id {
-                let paused = it.paused.then(|| format!("it is paused; run `outpour resume {}`", it.name));
-                let error = paused.or_else(|| it.lanes.iter().find_map(|lane| lane.report.last_error.clone()));
-                (progress.done, progress.last_error) = (false, error.or(progress.last_error));
+            if !idle {
+                (progress.done, progress.last_error) = (false, trouble(&it).or(progress.last_error));
             }
         }
         Ok(progress)
     }
+}
+
+fn trouble(it: &DestinationInfo) -> Option<String> {
+    let paused = it.paused.then(|| format!("it is paused; run `outpour resume {}`", it.name));
+    paused.or_else(|| it.lanes.iter().find_map(|lane| lane.report.last_error.clone()))
 }

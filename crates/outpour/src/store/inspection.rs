@@ -16,7 +16,8 @@ pub(crate) trait Inspection {
     /// Has no lanes if there is no such destination.
     async fn itinerary(&self, destination: &str) -> Result<Itinerary>;
 
-    /// Whether the lane has settled every visible event up to `through`, and has none parked or to replay.
+    /// Whether the lane has settled every visible event up to `through`, and has none parked or to replay. One that is gone
+    /// is not idle: other shards may have taken over its events.
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool>;
 
     /// Counts up to `limit` rows of the log after a number, by type and tenant.

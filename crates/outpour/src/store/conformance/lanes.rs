@@ -190,8 +190,10 @@ pub async fn a_forgotten_lane_leaves_nothing(outbox: &Outbox) {
     .await;
     assert!(outbox.forget("d").await.is_err(), "it is held");
     store.release(&lease).await.unwrap();
+    let lane = lease.lane;
     drop(lease);
     outbox.forget("d").await.unwrap();
+    assert!(!store.is_idle(lane, Seq::END).await.unwrap());
     assert_eq!(store.count_dead(&DeadFilter::default()).await.unwrap(), 0);
     assert_eq!(add_and_claim(store, "d").await.cursor, Cursor::default());
 }

@@ -91,7 +91,7 @@ impl Inspection for Memory {
 
     async fn is_idle(&self, lane: LaneId, through: Seq) -> Result<bool> {
         let State { log, lanes, .. } = &*self.state();
-        Ok(lanes.get(&lane).is_none_or(|lane| {
+        Ok(lanes.get(&lane).is_some_and(|lane| {
             lane.rows.is_empty() && log.within(lane.cursor().unsettled(through).into_iter()).next().is_none()
         }))
     }

@@ -95,11 +95,10 @@ impl Inspection for Sql {
         macro_rules! busy_if {
             ($in_log:literal) => {
                 concat!(
-                    "select 1 from outpour.lanes
-                     where id = :lane and (exists (select 1 from outpour.parked where lane = :lane and state = 'parked')
-                                           or exists (select 1 from outpour.parked where lane = :lane and state = 'replay') or ",
+                    "select case when exists (select 1 from outpour.parked where lane = :lane and state = 'parked')
+                                   or exists (select 1 from outpour.parked where lane = :lane and state = 'replay') or ",
                     $in_log,
-                    ")"
+                    " then 1 else 0 end from outpour.lanes where id = :lane"
                 )
             };
         }
@@ -118,7 +117,7 @@ impl Inspection for Sql {
         if through == Seq::END && self.db.staged().await? > 0 {
             return Ok(false);
         }
-        Ok(self.db.query(busy.bind(":lane", lane).bind(":through", through)).await?.rows.is_empty())
+        Ok(self.db.query(busy.bind(":lane", lane).bind(":through", through)).await?.first().optional() == Some(false))
     }
 
     async fn tally_log(&self, after: Seq, limit: usize) -> Result<Vec<((String, Option<String>), Tally)>> {
