@@ -33,7 +33,8 @@ pub(crate) trait Log {
     /// Starts a transaction that appends to the log. Dropped, it rolls back.
     async fn append(&self) -> Result<Box<dyn Append>>;
 
-    /// Reads `ranges`, which ascend, in one snapshot and in order, stopping at the row that reaches `weight`.
+    /// Reads `ranges`, which ascend, in one snapshot and in order, stopping at the row that reaches `weight` or, if it has
+    /// misjudged their size, somewhat sooner.
     async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan>;
 
     /// Commits a transaction id later than that of any transaction which has taken a number.
@@ -77,7 +78,7 @@ pub(crate) struct Xid(pub i64);
 #[derive(Debug)]
 pub(crate) struct Scan {
     pub events: Vec<(Seq, Arc<Event>)>,
-    /// The weight was reached, so nothing after the last event was looked at.
+    /// It stopped early, so nothing after the last event was looked at.
     pub cut: bool,
     /// The size of the last event's payload, if it was left out for being larger than the whole weight.
     pub withheld: Option<usize>,

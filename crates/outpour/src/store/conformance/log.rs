@@ -70,6 +70,31 @@ pub async fn a_read_stops_at_its_weight(outbox: &Outbox) {
     }
 }
 
+pub async fn reads_are_whole_and_bounded_as_sizes_jump(outbox: &Outbox) {
+    const WEIGHT: usize = 300_000;
+    let (store, mut random) = (&*outbox.store, fastrand::Rng::with_seed(1));
+    let runs =
+        [(250, 10..20), (30, 50_000..60_000), (250, 10..20), (8, 200_000..250_000), (150, 0..100), (40, 0..150_000)];
+    let sizes =
+        Vec::from_iter(runs.into_iter().flat_map(|(count, sizes)| vec![sizes; count]).map(|sizes| random.usize(sizes)));
+    commit(store, sizes.iter().map(|&size| Event::new("t").content_type("text/plain").data("x".repeat(size)))).await;
+
+    let mut read_sizes = Vec::new();
+    loop {
+        // Two ranges, so that the first may be cut short while the second has rows.
+        let next = read_sizes.len() as i64 + 1;
+        let read = scan(store, &[(next, next + 20), (next + 20, i64::MAX)], WEIGHT).await;
+        assert_eq!(seqs(&read.events), Vec::from_iter(next..next + read.events.len() as i64));
+        let but_the_last: usize = read.events.iter().rev().skip(1).map(|(_, event)| crate::engine::weight(event)).sum();
+        assert!(but_the_last < WEIGHT && read.withheld.is_none());
+        read_sizes.extend(read.events.iter().map(|(_, event)| event.data.as_ref().expect("a payload").len()));
+        if !read.cut {
+            break;
+        }
+    }
+    assert_eq!(read_sizes, sizes);
+}
+
 pub async fn retention_keeps_what_is_young_or_needed(outbox: &Outbox) {
     let store = &*outbox.store;
     let trimmed = async |cutoff| {

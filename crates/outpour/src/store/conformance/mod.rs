@@ -77,7 +77,8 @@ macro_rules! conformance {
             due_events_reach_the_log_once_by_time_and_then_as_recorded a_repeat_records_nothing_and_has_the_first_id
             a_key_expires_but_not_while_its_event_is_scheduled);
         tests!(log: events_come_back_as_recorded_and_in_order a_dropped_transaction_records_nothing
-            a_reader_notices_another_row_at_its_mark a_read_stops_at_its_weight retention_keeps_what_is_young_or_needed
+            a_reader_notices_another_row_at_its_mark a_read_stops_at_its_weight reads_are_whole_and_bounded_as_sizes_jump
+            retention_keeps_what_is_young_or_needed
             the_relay_keeps_order_through_parking_dead_letters_and_restarts);
         tests!(lanes: a_lease_has_one_holder a_save_needs_the_last_token_and_the_row_at_its_mark
             a_claim_finds_what_was_saved parked_rows_come_back_by_key_and_in_order

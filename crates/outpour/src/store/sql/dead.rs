@@ -130,7 +130,7 @@ pub(super) async fn change(
 ) -> Result<u64> {
     macro_rules! where_dead {
         ($change:expr, $rest:literal) => {
-            sql(concat!($change, " where {rowid} in (
+            sql(concat!($change, " where {rowid} {is} (
                select (select case when state = 'dead' then {rowid} end from outpour.parked where lane = @lane and position = @position)
                from {given}) ", $rest))
             .given("@lane", rows, |(lane, _)| *lane)

@@ -9,11 +9,12 @@ use uuid::Uuid;
 use super::{
     Sql, append,
     dialect::{Reach, Synced},
+    forecast::Guess,
     statement::{Cells, Statement, sql},
 };
 use crate::{
     Error, Event, Result,
-    engine::{BASE_WEIGHT, Mark, Moment, Seq},
+    engine::{self, BASE_WEIGHT, Mark, Moment, Seq},
     store::{Append, Log, Queued, Scan, Xid, log::largest_payload},
 };
 
@@ -32,7 +33,11 @@ pub(super) use event_columns;
 
 /// Completes a query that ends in `event_columns!`.
 pub(super) fn up_to(query: Statement, weight: usize) -> Statement {
-    query.bind(":base_weight", BASE_WEIGHT).bind(":largest", largest_payload(weight)).budget(weight)
+    weighing(query, largest_payload(weight)).budget(weight)
+}
+
+fn weighing(query: Statement, largest: usize) -> Statement {
+    query.bind(":base_weight", BASE_WEIGHT).bind(":largest", largest)
 }
 
 /// A `limit` that can't cut a read short before its weight does.
@@ -57,7 +62,7 @@ pub(super) fn event(store: &Sql, cells: &mut Cells, withheld: &mut Option<usize>
         idempotency_key: None,
     };
     // Headers alone can't weigh as much as a payload that is withheld.
-    *withheld = cells.optional().filter(|&weight| event.data.is_none() && weight > largest_payload(0));
+    *withheld = cells.optional().filter(|&weight| event.data.is_none() && weight > largest_payload(0)).or(*withheld);
     event
 }
 
@@ -72,6 +77,38 @@ pub(super) fn range(cells: &mut Cells) -> Result<Range<Seq>> {
 impl Sql {
     async fn last_in_log(&self) -> Result<Mark> {
         Ok(mark(&mut self.db.query(sql("select seq, id from outpour.events order by seq desc limit 1")).await?.first()))
+    }
+
+    /// With a guess, any of the events may lack its payload, and then `withheld` is set.
+    async fn scan_by(&self, guess: Option<Guess>, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
+        let snapshot = sql("select (select id from outpour.events where seq = :mark), {running},
+                                   (select cast(sum(revision) as bigint) from outpour.destinations),
+                                   (select due from outpour.scheduled order by due limit 1)");
+        let limit = guess.map_or(rows_in(weight), |guess| guess.rows);
+        let rows = sql(concat!(
+            "select seq, ",
+            event_columns!(),
+            " from outpour.events where seq >= @low and seq < @high order by seq limit :rows"
+        ));
+        let rows = rows.ranges(ranges).bind(":rows", limit);
+        let rows = match guess {
+            Some(guess) => weighing(rows, guess.largest).budget(weight).likely_within_budget(),
+            None => up_to(rows, weight),
+        };
+        let [snapshot, mut rows] = self.db.read_all([snapshot.bind(":mark", mark), rows]).await?;
+
+        let mut snapshot = snapshot.first();
+        let mark_id = snapshot.optional();
+        let running = snapshot.required::<String>()?.split(',').filter_map(|xid| xid.parse().ok().map(Xid)).collect();
+        // The limit is for each range, so those after a full one don't count.
+        let (cut, mut withheld) = (rows.cut || rows.rows.len() >= limit, None);
+        rows.rows.truncate(limit);
+        let events = rows.map(|cells| Ok((cells.required()?, Arc::new(event(self, cells, &mut withheld)))))?;
+        if !events.is_sorted_by_key(|(seq, _)| *seq) {
+            return Err(Error::database("the log came back out of order"));
+        }
+        let (revision, next_due) = (snapshot.optional().unwrap_or(0), snapshot.optional());
+        Ok(Scan { events, cut, withheld, mark_id, running, revision, next_due })
     }
 }
 
@@ -93,27 +130,16 @@ impl Log for Sql {
         if let Some(last) = ranges.last() {
             self.db.unstage(Reach::Read { below: last.end, weight }).await?;
         }
-        let snapshot = sql("select (select id from outpour.events where seq = :mark), {running},
-                                   (select cast(sum(revision) as bigint) from outpour.destinations),
-                                   (select due from outpour.scheduled order by due limit 1)");
-        let rows = sql(concat!(
-            "select seq, ",
-            event_columns!(),
-            " from outpour.events where seq >= @low and seq < @high order by seq limit :rows"
-        ));
-        let rows = up_to(rows.ranges(ranges).bind(":rows", rows_in(weight)), weight);
-        let [snapshot, rows] = self.db.read_all([snapshot.bind(":mark", mark), rows]).await?;
-
-        let mut snapshot = snapshot.first();
-        let mark_id = snapshot.optional();
-        let running = snapshot.required::<String>()?.split(',').filter_map(|xid| xid.parse().ok().map(Xid)).collect();
-        let (cut, mut withheld) = (rows.cut, None);
-        let events = rows.map(|cells| Ok((cells.required()?, Arc::new(event(self, cells, &mut withheld)))))?;
-        if !events.is_sorted_by_key(|(seq, _)| *seq) {
-            return Err(Error::database("the log came back out of order"));
+        let guess = self.forecast.guess(weight);
+        let mut scan = self.scan_by(guess, mark, ranges, weight).await?;
+        if guess.is_some() && scan.withheld.is_some() {
+            scan = self.scan_by(None, mark, ranges, weight).await?;
         }
-        let (revision, next_due) = (snapshot.optional().unwrap_or(0), snapshot.optional());
-        Ok(Scan { events, cut, withheld, mark_id, running, revision, next_due })
+        match scan.withheld {
+            Some(_) => self.forecast.forget(),
+            None => self.forecast.learn(scan.events.iter().map(|(_, event)| engine::weight(event))),
+        }
+        Ok(scan)
     }
 
     async fn horizon(&self) -> Result<Xid> {

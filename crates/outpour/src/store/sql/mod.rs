@@ -6,6 +6,7 @@ mod checks;
 mod dead;
 mod destinations;
 mod dialect;
+mod forecast;
 mod inbox;
 mod inspection;
 mod lanes;
@@ -25,6 +26,7 @@ mod statement;
 use std::{sync::Arc, time::Duration};
 
 use dialect::Dialect;
+use forecast::Forecast;
 use statement::{Rows, Statement};
 
 use super::Store;
@@ -34,6 +36,7 @@ use crate::Result;
 pub(crate) struct Sql {
     db: Arc<dyn Dialect>,
     tenant: Option<Arc<str>>,
+    forecast: Arc<Forecast>,
 }
 
 impl dyn Dialect {
@@ -49,12 +52,12 @@ impl dyn Dialect {
 
 impl Sql {
     fn new(dialect: impl Dialect) -> Self {
-        Self { db: Arc::new(dialect), tenant: None }
+        Self { db: Arc::new(dialect), tenant: None, forecast: Arc::default() }
     }
 
     /// See [`Store::tenant`].
     pub fn of_tenant(&self, tenant: &str) -> Self {
-        Self { db: self.db.clone(), tenant: Some(tenant.into()) }
+        Self { tenant: Some(tenant.into()), ..self.clone() }
     }
 
     /// The tenant of an event that was recorded with this one.
@@ -64,7 +67,7 @@ impl Sql {
 
     /// Another outbox in the same database, on the same connections.
     pub fn beside(&self, schema: &str) -> Result<Self> {
-        Ok(Self { db: self.db.beside(schema)?, tenant: self.tenant.clone() })
+        Ok(Self { db: self.db.beside(schema)?, tenant: self.tenant.clone(), forecast: Arc::default() })
     }
 
     /// The schemas of this database that hold an outbox.

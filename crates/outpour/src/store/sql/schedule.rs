@@ -96,7 +96,7 @@ fn moves() -> [Statement; 2] {
                 type, key, tenant, headers, content_type, data, data_bytes, true
          from {given} straight_join outpour.scheduled force index (primary) on number = @number",
     );
-    let delete = sql("delete from outpour.scheduled where {rowid} in (
+    let delete = sql("delete from outpour.scheduled where {rowid} {is} (
                         select place from {each} (select {rowid} as place from outpour.scheduled
                                                   where due = @due and number = @number limit 1) fired)")
     .on_mysql(

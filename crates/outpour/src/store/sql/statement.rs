@@ -8,6 +8,7 @@
 //! | `{given}` | the given rows as a table, or one row if there are none; empty if the write's guard failed |
 //! | `{each}` | goes before a subquery in `from` that is to run once for each given row |
 //! | `{rowid}` | a row's physical address. Joining on it forces an index probe per row, whatever the statistics say |
+//! | `{is}` | `in`, before a subquery that has one row for each given row |
 //! | `{now}`, `{recorded_at}` | the database's clock and that column of the log, as microseconds since 1970 |
 //! | `{size}` | the bytes of an event's payload and headers |
 //! | `{running}`, `{new_xid}` | the snapshot's running transactions, with commas between; a fresh transaction id |
@@ -105,10 +106,20 @@ pub(super) struct Statement {
     pub given: Vec<(&'static str, Vec<Value>)>,
     /// For a query whose last column is `weight`: stop at the row that reaches this.
     pub budget: Option<usize>,
+    /// Its `limit` lets little more than the budget through, so the database needn't weigh rows before it sends them.
+    #[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(dead_code))]
+    pub is_likely_within_budget: bool,
 }
 
 pub(super) fn sql(sql: &'static str) -> Statement {
-    Statement { sql, on_mysql: None, values: Vec::new(), given: Vec::new(), budget: None }
+    Statement {
+        sql,
+        on_mysql: None,
+        values: Vec::new(),
+        given: Vec::new(),
+        budget: None,
+        is_likely_within_budget: false,
+    }
 }
 
 /// `{size}` where the tables don't store it.
@@ -126,7 +137,7 @@ macro_rules! delete_each {
         sql(concat!(
             "delete from outpour.",
             $table,
-            " where {rowid} in (
+            " where {rowid} {is} (
                select (select {rowid} from outpour.",
             $table,
             " where ",
@@ -171,6 +182,10 @@ impl Statement {
 
     pub fn budget(self, weight: usize) -> Self {
         Self { budget: Some(weight), ..self }
+    }
+
+    pub fn likely_within_budget(self) -> Self {
+        Self { is_likely_within_budget: true, ..self }
     }
 
     /// It is to run for each of no rows.

@@ -58,9 +58,9 @@ impl Postgres {
     }
 
     /// Sends the whole transaction before waiting for any answer: one round trip, and never idle inside it.
-    async fn pipeline(&self, begin: &str, statements: Vec<(Rendered<'_>, Option<usize>)>) -> Result<Vec<Rows>> {
+    async fn pipeline(&self, begin: &str, statements: Vec<Rendered<'_>>) -> Result<Vec<Rows>> {
         let session = self.session().await?;
-        let statements = join_all(statements.into_iter().map(|(rendered, budget)| session.fetch(rendered, budget)));
+        let statements = join_all(statements.into_iter().map(|rendered| session.fetch(rendered)));
         let (begun, results, committed) =
             tokio::join!(biased; session.execute(begin), statements, session.execute("commit"));
         if committed.is_ok() {
@@ -122,7 +122,7 @@ impl Dialect for Postgres {
     }
 
     async fn read(&self, queries: Vec<Statement>) -> Result<Vec<Rows>> {
-        let queries = queries.iter().map(|query| (Rendered::query(query), query.budget)).collect();
+        let queries = queries.iter().map(Rendered::query).collect();
         // Waiting for a locked schema would use up the connections that other schemas share.
         self.pipeline(begin!("repeatable read read only", " set local lock_timeout = '200ms'"), queries).await
     }
@@ -131,12 +131,11 @@ impl Dialect for Postgres {
         let rendered = Rendered::write(&guard, &then);
         if sync == Synced::Later {
             let begin = begin!("read committed", " set local synchronous_commit = off; set local lock_timeout = '2s'");
-            return Ok(self.pipeline(begin, vec![(rendered, None)]).await?.pop().unwrap_or_default());
+            return Ok(self.pipeline(begin, vec![rendered]).await?.pop().unwrap_or_default());
         }
         // The commit isn't sent ahead. If the caller gives up on an insert that is stuck, it must not land after later ones.
         let session = self.session().await?;
-        let (begun, rows) =
-            tokio::join!(biased; session.execute(begin!("read committed")), session.fetch(rendered, None));
+        let (begun, rows) = tokio::join!(biased; session.execute(begin!("read committed")), session.fetch(rendered));
         let rows = begun.and(rows)?;
         session.execute("commit").await?;
         session.hand_back();
@@ -172,7 +171,7 @@ impl Transaction for Open {
     }
 
     async fn run(&mut self, statement: Statement) -> Result<Rows> {
-        self.session.fetch(Rendered::write(&statement, &[]), None).await.inspect_err(|_| self.failed = true)
+        self.session.fetch(Rendered::write(&statement, &[])).await.inspect_err(|_| self.failed = true)
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

@@ -6,9 +6,10 @@ use tokio_postgres::types::{ToSql, Type};
 
 use crate::store::sql::statement::{SIZE, Statement, Value};
 
-const MARKS: [(&str, &str); 7] = [
+const MARKS: [(&str, &str); 8] = [
     ("{each}", "{given} cross join lateral"),
     ("{rowid}", "ctid"),
+    ("{is}", "in"),
     ("{now}", "(date_part('epoch', clock_timestamp()) * 1e6)::bigint"),
     ("{recorded_at}", "(date_part('epoch', recorded_at) * 1e6)::bigint"),
     ("{size}", SIZE),
@@ -20,24 +21,27 @@ const MARKS: [(&str, &str); 7] = [
 pub(super) struct Rendered<'a> {
     pub sql: String,
     pub parameters: Vec<(&'a (dyn ToSql + Sync), Type)>,
+    pub budget: Option<usize>,
+    /// Each row ends in one more column: the weight up to and including it.
+    pub has_total: bool,
 }
 
 impl<'a> Rendered<'a> {
-    /// With a budget, each row ends in one more column: the weight up to and including it.
     pub fn query(query: &'a Statement) -> Self {
         let mut this = Self::default();
         let (mut sql, given) = (this.body(query), this.given(query));
+        let weighed = query.budget.filter(|_| !query.is_likely_within_budget);
         // A lateral join can only be a nested loop, and so keeps the order of both sides. Saying so with `order by`
         // would sort every payload, and double the cost of a read.
-        if query.budget.is_some() || !query.given.is_empty() {
-            let total = query.budget.map_or("", |_| ", (sum(weight) over (rows unbounded preceding))::bigint as total");
+        if weighed.is_some() || !query.given.is_empty() {
+            let total = weighed.map_or("", |_| ", sum(weight::int) over (rows unbounded preceding) as total");
             sql = format!("select found.*{total} from {given} cross join lateral ({sql}) found");
         }
-        if let Some(budget) = query.budget {
+        if let Some(budget) = weighed {
             // Large values are fetched only as rows are sent, so those past the budget cost little.
             sql = format!("select * from ({sql}) weighed where total - weight < {budget}");
         }
-        Self { sql, ..this }
+        Self { sql, budget: query.budget, has_total: weighed.is_some(), ..this }
     }
 
     /// One statement, so that a relay which freezes while it saves holds no lock.

@@ -122,21 +122,27 @@ impl Session {
         self.client().batch_execute(script).await.map_err(|error| self.explain(error))
     }
 
-    pub async fn fetch(&self, Rendered { sql, parameters }: Rendered<'_>, budget: Option<usize>) -> Result<Rows> {
+    pub async fn fetch(&self, rendered: Rendered<'_>) -> Result<Rows> {
+        let Rendered { sql, parameters, budget, has_total } = rendered;
         let sql = self.namespace.apply(sql);
         let mut stream =
             pin!(self.client().query_typed_raw(&sql, parameters).await.map_err(|error| self.explain(error))?);
-        let mut result = Rows::default();
+        let (mut result, mut total) = (Rows::default(), 0);
         while let Some(row) = stream.try_next().await.map_err(|error| self.explain(error))? {
             if row.raw_size_bytes() > WIDEST_ROW {
                 self.spoilt.store(true, Ordering::Relaxed);
             }
-            let mut cells = Vec::with_capacity(row.len());
-            for index in 0..row.len() {
+            if result.cut {
+                continue;
+            }
+            let width = row.len() - usize::from(has_total);
+            let mut cells = Vec::with_capacity(width);
+            for index in 0..width {
                 cells.push(row.try_get(index).map_err(|error| self.explain(error))?);
             }
-            if let (Some(budget), Some(Value::Int(Some(total)))) = (budget, cells.last()) {
-                result.cut = total.unsigned_abs() >= budget as u64;
+            if let (Some(budget), Some(Value::Int(Some(weight)))) = (budget, cells.last()) {
+                total += weight.unsigned_abs();
+                result.cut = total >= budget as u64;
             }
             result.rows.push(Cells(cells.into_iter()));
         }

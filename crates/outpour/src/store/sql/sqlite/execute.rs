@@ -8,11 +8,13 @@ use rusqlite::{
 
 use crate::store::sql::statement::{Cells, Rows, SIZE, Statement, Value};
 
-const MARKS: [(&str, &str); 9] = [
+const MARKS: [(&str, &str); 10] = [
     ("outpour.", "outpour_"),
     ("{given}", "(select 1)"),
     ("{each}", ""),
     ("{rowid}", "rowid"),
+    // `in` would set up a temporary table each time, as `returning` does.
+    ("{is}", "="),
     ("{now}", "(cast(unixepoch('subsec') * 1000 + 0.5 as integer) * 1000)"),
     ("{recorded_at}", "recorded_at"),
     ("{size}", SIZE),
@@ -26,7 +28,8 @@ pub(super) fn execute(connection: &Connection, statement: &Statement) -> Result<
         return Ok(result);
     }
     let sql = MARKS.iter().fold(statement.sql.to_owned(), |sql, (mark, text)| sql.replace(mark, text));
-    let mut prepared = connection.prepare_cached(&sql)?;
+    let counted = sql.strip_suffix("returning 1");
+    let mut prepared = connection.prepare_cached(counted.unwrap_or(&sql))?;
     for (name, value) in &statement.values {
         prepared.raw_bind_parameter(*name, value)?;
     }
@@ -34,6 +37,10 @@ pub(super) fn execute(connection: &Connection, statement: &Statement) -> Result<
     for nth in 0..statement.given.first().map_or(1, |(_, column)| column.len()) {
         for (name, column) in &statement.given {
             prepared.raw_bind_parameter(*name, &column[nth])?;
+        }
+        if counted.is_some() {
+            result.rows.extend((0..prepared.raw_execute()?).map(|_| Cells(vec![1_i64.into()].into_iter())));
+            continue;
         }
         let mut rows = prepared.raw_query();
         while let Some(row) = rows.next()? {
