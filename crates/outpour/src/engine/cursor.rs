@@ -71,10 +71,6 @@ impl Progress {
         self.closed.insert(range);
     }
 
-    pub fn has_moved(&self) -> bool {
-        self.mark != self.stored.mark || !self.closed.is_empty()
-    }
-
     /// Costs as much as has changed, however many gaps there are.
     pub fn take_change(&mut self) -> CursorChange {
         let closed = mem::take(&mut self.closed);

@@ -10,6 +10,7 @@ mod errands;
 mod journal;
 pub(crate) mod member;
 
+mod pace;
 mod plan;
 mod precedent;
 mod reading;

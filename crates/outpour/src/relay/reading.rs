@@ -1,23 +1,22 @@
 //! When a lane reads the log: for events to send or, when it is stalled, just to look ahead.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 
 use super::{
-    budget::{Budget, Window},
+    budget::Window,
+    pace::Pace,
     resume::{Orders, Site},
     tenure::finished,
 };
 use crate::{
     clock::Clock,
-    engine::{Lane, Mark, Moment, Page},
+    engine::{Lane, Mark, Moment},
     persist::Attempts,
     store::{ANY_WEIGHT, Read, Reader},
 };
-
-const QUICKEST_POLL: Duration = Duration::from_millis(1);
-const SLOWEST_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -32,22 +31,10 @@ pub(super) struct Haul {
     read: Read,
 }
 
-/// Polls quickly while events flow, and eases off as the log stays quiet.
-#[derive(Default)]
-struct Pace {
-    next: Moment,
-    last_news: Moment,
-}
-
-impl Pace {
-    /// `at` is when the page was read, which for a shared read brings the lanes into step.
-    fn after(&mut self, page: &Page, at: Moment, budget: &Budget) {
-        if !page.events.is_empty() {
-            self.last_news = at;
-        }
-        let pause = budget.stretch((at.since(self.last_news) / 50).clamp(QUICKEST_POLL, SLOWEST_POLL));
-        self.next = if page.more { at } else { at + pause };
-    }
+pub(super) enum Poll {
+    Read(Haul),
+    /// A glance at that time found nothing new.
+    Glanced(Reader, Instant),
 }
 
 pub(super) struct Reading<'a> {
@@ -57,8 +44,10 @@ pub(super) struct Reading<'a> {
     scout: Option<Reader>,
     pace: Pace,
     scout_pace: Pace,
+    /// When the reader last looked at the log.
+    looked: Instant,
     /// It gives `None` if the log has gone back in time.
-    running: Option<BoxFuture<'a, Option<Haul>>>,
+    running: Option<BoxFuture<'a, Option<Poll>>>,
     /// Read while a destination's filter may have changed, and so waiting for new orders.
     held_back: Option<Haul>,
     window: Window,
@@ -76,6 +65,7 @@ impl<'a> Reading<'a> {
             scout,
             pace,
             scout_pace,
+            looked: Instant::now(),
             running,
             held_back,
             window,
@@ -108,12 +98,18 @@ impl<'a> Reading<'a> {
             Purpose::LookAhead => self.scout.take().or_else(|| self.reader.clone()),
         };
         let (feed, weight) = (&self.site.feed, lane.page_weight());
+        let glances_after = Some(self.looked).filter(|_| purpose == Purpose::Deliver && now < self.pace.glances_until);
         self.running = reader.map(|mut reader| -> BoxFuture<'a, _> {
             Box::pin(async move {
                 let mut attempts = Attempts::new("read the log");
+                if let Some(after) = glances_after
+                    && let Some(Some(at)) = attempts.make(reader.sees_nothing_new(feed, after)).await
+                {
+                    return Some(Poll::Glanced(reader, at));
+                }
                 loop {
                     if let Some(read) = attempts.make(reader.read(feed, weight)).await {
-                        return Some(Haul { purpose, reader, read: read? });
+                        return Some(Poll::Read(Haul { purpose, reader, read: read? }));
                     }
                 }
             })
@@ -126,7 +122,7 @@ impl<'a> Reading<'a> {
     }
 
     pub fn hurry(&mut self, now: Moment) {
-        self.pace = Pace { next: now, last_news: now };
+        self.pace.hurry(now);
         self.reader.iter_mut().for_each(|reader| reader.expect_news(&self.site.feed));
     }
 
@@ -134,22 +130,32 @@ impl<'a> Reading<'a> {
         (self.running, self.held_back) = (None, None);
     }
 
-    pub async fn next(&mut self) -> Option<Haul> {
+    pub async fn next(&mut self) -> Option<Poll> {
         finished(&mut self.running).await
     }
 
     /// New orders have come.
     pub fn go_on(&mut self, lane: &mut Lane, orders: &Orders, clock: Clock) {
         if let Some(haul) = self.held_back.take() {
-            self.apply(haul, lane, orders, clock);
+            self.hand_over(haul, lane, orders, clock);
+        }
+    }
+
+    pub fn apply(&mut self, poll: Poll, lane: &mut Lane, orders: &Orders, clock: Clock) {
+        match poll {
+            Poll::Read(haul) => self.hand_over(haul, lane, orders, clock),
+            Poll::Glanced(reader, at) => {
+                (self.reader, self.looked) = (Some(reader), at);
+                self.pace.after_glance(clock.moment(at), &self.site.budget);
+            }
         }
     }
 
     /// Hands a finished read to the lane, once the lane has the filter for it and the page is whole.
-    pub fn apply(&mut self, haul: Haul, lane: &mut Lane, orders: &Orders, clock: Clock) {
+    fn hand_over(&mut self, haul: Haul, lane: &mut Lane, orders: &Orders, clock: Clock) {
         let (Read { page, revision, at }, budget) = (&haul.read, &*self.site.budget);
         if haul.purpose == Purpose::LookAhead {
-            self.scout_pace.after(page, clock.moment(*at), budget);
+            self.scout_pace.after_read(page, clock.moment(*at), budget);
             lane.look_at(page);
             self.scout = Some(haul.reader);
         } else if *revision != orders.roster_revision && *at >= orders.asked {
@@ -159,8 +165,8 @@ impl<'a> Reading<'a> {
         {
             self.running = Some(Box::pin(complete(self.site, haul)));
         } else {
-            self.pace.after(page, clock.moment(*at), budget);
-            (self.mark, self.is_behind) = (page.mark, page.more);
+            self.pace.after_read(page, clock.moment(*at), budget);
+            (self.mark, self.is_behind, self.looked) = (page.mark, page.more, *at);
             if self.scout.as_ref().is_some_and(|scout| scout.mark().seq <= page.mark.seq) {
                 self.look_ahead_afresh(lane);
             }
@@ -176,7 +182,7 @@ impl<'a> Reading<'a> {
 }
 
 /// Fetches the payload that was withheld, when there is room for it.
-async fn complete(site: &Site, mut haul: Haul) -> Option<Haul> {
+async fn complete(site: &Site, mut haul: Haul) -> Option<Poll> {
     let (page, pool) = (&mut haul.read.page, &site.budget.large_fresh);
     let (room, (seq, event)) = (pool.reserve(page.withheld.take()?).await?, page.events.last_mut()?);
     let only = [*seq..seq.next()];
@@ -185,5 +191,5 @@ async fn complete(site: &Site, mut haul: Haul) -> Option<Haul> {
         Ok(scan.events.into_iter().next().map(|(_, event)| Arc::unwrap_or_clone(event)))
     };
     pool.fill(Arc::make_mut(event), room, fetch).await?;
-    Some(haul)
+    Some(Poll::Read(haul))
 }

@@ -27,6 +27,7 @@ use crate::{
 };
 
 const KEYS_IN_A_PAGE: usize = 20_000;
+const SLOWEST_SAVE: Duration = Duration::from_secs(1);
 /// How long a claim that is under way may go on after a stop, so that its lease is released rather than left to run out.
 const CLAIM_GRACE: Duration = Duration::from_millis(500);
 
@@ -51,6 +52,8 @@ pub(super) struct Orders {
     /// The destination's, and the whole roster's.
     pub revision: i64,
     pub roster_revision: i64,
+    /// How many lanes the outbox has.
+    lanes: u32,
     pub token: Token,
     /// Counted from `asked`.
     pub lease_left: Duration,
@@ -74,6 +77,7 @@ impl Orders {
             filter: it.filter.clone(),
             revision: it.revision,
             roster_revision: roster.revision(),
+            lanes: roster.destinations.iter().map(|it| it.lanes.len() as u32).sum(),
             token: lane.token,
             lease_left: lane.lease_until.since(roster.now),
             asked,
@@ -92,6 +96,8 @@ impl Orders {
             on_dead: destination.on_dead,
             manner: destination.sink.manner(),
             save_every: store.save_every(),
+            // So that many lanes write about as often as one.
+            save_cursor_every: (store.save_every() * if store.is_durable() { self.lanes } else { 1 }).min(SLOWEST_SAVE),
         }
     }
 }

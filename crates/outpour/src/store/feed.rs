@@ -23,6 +23,8 @@ use crate::{
 
 /// A lane waits for the scan of another whose mark is within so many numbers of its own.
 const NEAR: u64 = 2000;
+/// What an event takes beside its payload while no lane has it.
+const KEPT_WEIGHT: usize = 512;
 const MOST_KEPT: usize = 64;
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
@@ -61,6 +63,8 @@ pub(super) struct View {
 pub(crate) struct Feed {
     store: Arc<dyn Store>,
     state: Mutex<State>,
+    /// The last look at the head of the log, and when that ended.
+    glance: tokio::sync::Mutex<Option<(Seq, Instant)>>,
     /// [`Scan::next_due`], as last seen.
     pub next_due: watch::Sender<Option<Moment>>,
 }
@@ -96,7 +100,7 @@ impl State {
 impl Feed {
     /// It keeps nothing until it is given room.
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, state: Mutex::default(), next_due: watch::Sender::new(None) }
+        Self { store, state: Mutex::default(), glance: Default::default(), next_due: watch::Sender::new(None) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -112,6 +116,15 @@ impl Feed {
 
     pub(super) fn now(&self) -> Tick {
         self.state().tick
+    }
+
+    /// About where the head of the log is, and as of when, which is later than `after`. It costs a fraction of a scan.
+    pub(super) async fn glance(&self, after: Instant) -> Result<(Seq, Instant)> {
+        let mut last = self.glance.lock().await;
+        match *last {
+            Some(shared @ (_, at)) if at > after => Ok(shared),
+            _ => Ok(*last.insert((self.store.recorded().await?, Instant::now()))),
+        }
     }
 
     /// Returns `None` if the row at the mark is gone or is another.
@@ -155,7 +168,7 @@ impl Feed {
         let (cut, withheld, is_kept) = (scan.cut, scan.withheld, state.room > 0);
         let events = if is_kept { scan.events.clone() } else { std::mem::take(&mut scan.events) };
         let snapshot = Arc::new(Snapshot {
-            weight: scan.events.iter().map(|(_, event)| weight(event)).sum(),
+            weight: scan.events.iter().map(|(_, event)| KEPT_WEIGHT + event.size()).sum(),
             scan,
             mark: wanted.mark.seq,
             ranges: wanted.ranges.to_vec(),

@@ -57,6 +57,15 @@ impl Reader {
         self.seen.start = feed.now();
     }
 
+    /// If a glance at the log, later than `after`, shows that a read would find nothing: when that was.
+    pub async fn sees_nothing_new(&self, feed: &Feed, after: Instant) -> Result<Option<Instant>> {
+        if !self.watched.is_empty() || !self.dormant.is_empty() {
+            return Ok(None);
+        }
+        let (head, at) = feed.glance(after).await?;
+        Ok((head == self.mark.seq).then_some(at))
+    }
+
     /// Returns `None` if the row at the mark is gone or is another: the database has gone back in time.
     /// After an error or a cancelled call, the next read misses nothing.
     pub async fn read(&mut self, feed: &Feed, weight: usize) -> Result<Option<Read>> {

@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     pub on_dead: OnDead,
     pub manner: Manner,
     pub save_every: Duration,
+    pub save_cursor_every: Duration,
 }
 
 /// Where the stored lane stands.
@@ -154,6 +155,9 @@ impl Lane {
     }
 
     pub fn admit(&mut self, page: Page, now: Moment) {
+        if !(page.events.is_empty() && page.void.is_empty()) {
+            self.moved(now);
+        }
         self.progress.mark = page.mark;
         page.void.into_iter().for_each(|range| self.progress.close_range(range));
         for (seq, event) in page.events {
@@ -165,9 +169,6 @@ impl Lane {
             let message = Message { event, route: self.route.clone(), epoch: self.report.epoch, seq, replay: 0 };
             self.lookahead.admitted(key, seq);
             self.enqueue(key, Item { message, weight, home: Home::Log, failure: None, batch: None }, now);
-        }
-        if self.progress.has_moved() {
-            self.save_soon(now);
         }
     }
 
@@ -225,7 +226,7 @@ impl Lane {
             self.outage.next_nudge.filter(|_| self.is_down()),
             self.rows.holds_due,
             self.lookahead.patience_ends(),
-            self.unsaved.due,
+            self.save_due(),
             Some(self.rows.next_due),
         ];
         times.into_iter().flatten().filter(|&time| time > now).min().unwrap_or(Moment::NEVER)

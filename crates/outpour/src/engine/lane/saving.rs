@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use super::Lane;
+use super::{Lane, Settings};
 use crate::engine::{
     KeyHash, Moment, Position, Report, Row, RowState, Save,
     keys::{Home, Item, Phase, Queue},
@@ -11,6 +11,8 @@ use crate::engine::{
 pub(super) struct Unsaved {
     pub save: Save,
     pub due: Option<Moment>,
+    /// When the cursor first and last moved.
+    moved: Option<(Moment, Moment)>,
     /// Keys whose rows in the store no longer match their queues.
     touched: BTreeSet<KeyHash>,
     /// Keys that go on once `save` is stored.
@@ -24,6 +26,7 @@ impl Unsaved {
         Self {
             save: Save::default(),
             due: None,
+            moved: None,
             touched: BTreeSet::new(),
             burying: Vec::new(),
             death_weight: 0,
@@ -54,13 +57,24 @@ impl Lane {
         self.unsaved.due.get_or_insert(now + self.settings.save_every);
     }
 
+    /// For a change of the cursor alone, which may wait longer while more keep coming.
+    pub(super) fn moved(&mut self, now: Moment) {
+        self.unsaved.moved.get_or_insert((now, now)).1 = now;
+    }
+
+    pub(super) fn save_due(&self) -> Option<Moment> {
+        let Settings { save_every, save_cursor_every, .. } = self.settings;
+        let cursor = self.unsaved.moved.map(|(first, last)| (first + save_cursor_every).min(last + save_every));
+        cursor.into_iter().chain(self.unsaved.due).min()
+    }
+
     pub(super) fn touch(&mut self, key: KeyHash, now: Moment) {
         self.unsaved.touched.insert(key);
         self.save_soon(now);
     }
 
     pub(super) fn wants_save(&self, now: Moment) -> bool {
-        self.unsaved.due.is_some_and(|due| due <= now) || self.must_make_room(now)
+        self.save_due().is_some_and(|due| due <= now) || self.must_make_room(now)
     }
 
     fn must_make_room(&self, now: Moment) -> bool {
@@ -69,7 +83,7 @@ impl Lane {
 
     /// The save that ends this lane's run, if anything is unsaved.
     pub fn last_save(&mut self, now: Moment) -> Option<Save> {
-        self.unsaved.due.is_some().then(|| self.take_save(now))
+        self.save_due().is_some().then(|| self.take_save(now))
     }
 
     /// From here on the lane takes the save for stored: it must be, or the lane must be thrown away.
@@ -79,7 +93,7 @@ impl Lane {
             self.save_key(key, crowding.contains(&key), now);
         }
         self.unload_surplus();
-        (self.unsaved.due, self.unsaved.death_weight) = (None, 0);
+        (self.unsaved.due, self.unsaved.moved, self.unsaved.death_weight) = (None, None, 0);
 
         let mut save = mem::take(&mut self.unsaved.save);
         for position in save.delete.iter().chain(save.update.iter().map(|(old, _)| old)) {

@@ -220,14 +220,17 @@ impl Lane {
             } else if nth == 0 || !is_whole {
                 self.seat.shared().health.failed(first_failed, call.started, now);
             }
+            self.save_soon(now);
         }
-        self.save_soon(now);
     }
 
     fn delivered(&mut self, key: KeyHash, started: Moment, now: Moment) {
         match self.settle(key, now).map(|item| item.home) {
-            Some(Home::Parked(position) | Home::Replay(position)) => self.unsaved.save.delete.push(position),
-            Some(Home::Log) | None => {}
+            Some(Home::Parked(position) | Home::Replay(position)) => {
+                self.unsaved.save.delete.push(position);
+                self.save_soon(now);
+            }
+            Some(Home::Log) | None => self.moved(now),
         }
         self.keys.schedule(key, now);
         self.report.delivered += 1;

@@ -37,6 +37,7 @@ pub struct Seen {
     pub hangs: AtomicBool,
     pub commits: AtomicUsize,
     pub scans: AtomicUsize,
+    pub saves: AtomicUsize,
     /// Events read from the log.
     pub read: AtomicUsize,
     /// Events whose dead letter was stored.
@@ -120,6 +121,7 @@ flaky! {
 flaky! {
     Lanes {
         async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
+            self.seen.saves.fetch_add(1, Ordering::Relaxed);
             self.call(async {
                 let saved = self.memory.save_if_held(lease, next, save).await?;
                 self.seen.buried.lock().unwrap().extend(save.deaths.iter().filter(|_| saved).map(|death| death.event.id));

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use testkit::Checker;
 
 use super::{flaky::Flaky, *};
+use crate::store::{Log, Queued};
 use crate::{Retry, sink::Manner};
 
 async fn holders(outbox: &Outbox) -> Vec<usize> {
@@ -145,7 +146,7 @@ async fn a_destination_that_is_down_is_probed_gently_however_many_lanes_it_has()
 }
 
 #[tokio::test(start_paused = true)]
-async fn ten_destinations_read_the_log_little_more_than_one_does() {
+async fn ten_destinations_read_and_save_little_more_than_one_does() {
     let mut costs = Vec::new();
     for destinations in [1, 10] {
         let (store, sink) = (Flaky::new(1, 0), Script::accepting());
@@ -160,9 +161,26 @@ async fn ten_destinations_read_the_log_little_more_than_one_does() {
             sleep(ms(10)).await;
         }
         sink.wait_for(5300 * destinations).await;
-        costs.push([&store.seen.scans, &store.seen.read].map(|count| count.load(Ordering::Relaxed)));
+        costs.push([&store.seen.scans, &store.seen.read, &store.seen.saves].map(|count| count.load(Ordering::Relaxed)));
+        sleep(ms(350)).await;
+        assert_eq!(outbox.status_of("0").await.unwrap().pending, 0, "a quiet lane saves soon");
     }
-    assert!((0..2).all(|nth| costs[1][nth] <= 2 * costs[0][nth]), "{costs:?}");
+    assert!((0..3).all(|nth| costs[1][nth] <= 2 * costs[0][nth]), "{costs:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trickle_takes_about_one_read_of_the_log_for_each_event() {
+    let (store, sink) = (Flaky::new(1, 0), Script::accepting());
+    let outbox = Outbox::on(store.clone(), &Outbox::options());
+    let _relay = start(&outbox, sink.destination()).await;
+    for n in 0..100 {
+        // Past the outbox, as another process would, so that nothing wakes the relay.
+        store.memory.record(&[Queued { event: &event(n, n), place: None }]).await.unwrap();
+        sleep(ms(30)).await;
+        assert_eq!(sink.delivered().len(), n + 1);
+    }
+    let scans = store.seen.scans.load(Ordering::Relaxed);
+    assert!(scans < 130, "{scans}");
 }
 
 /// Takes batches whole, and refuses any that has the number 13. Otherwise it asks the first to wait.
