@@ -15,8 +15,14 @@ mod values;
 use std::process::ExitCode;
 
 use args::{Args, Command};
+use config::Config;
 use failure::Failure;
+use outpour::Destination;
 use setup::Setup;
+use tokio::runtime::Builder;
+
+/// Each takes memory of its own, and so many send more than one database can serve.
+const MOST_THREADS: usize = 16;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -35,15 +41,30 @@ fn start(args: Args) -> Result<(), Failure> {
         logs::start(args.common.log.unwrap_or(usual), args.common.log_format);
     }
 
-    // One thread: a lane is one task, and handing it between threads costs more than a second core gives.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Failure::failed(format!("can't start: {error}")))?;
-    let result = match args.command {
-        Command::Demo(demo) => runtime.block_on(commands::demo::demo(&demo)),
+    match args.command {
+        Command::Demo(demo) => on_threads(1, commands::demo::demo(&demo)),
         Command::Completions { shell } => commands::describe::completions(shell),
         Command::Man { directory } => commands::describe::man(&directory),
-        command => runtime.block_on(commands::run(Setup::new(args.common)?, command)),
-    };
+        command => {
+            let setup = Setup::new(args.common)?;
+            let threads = if matches!(command, Command::Run(_)) { relay_threads(&setup.config) } else { 1 };
+            on_threads(threads, commands::run(setup, command))
+        }
+    }
+}
+
+/// A lane is one task, so a thread more than there are lanes would only hand it back and forth.
+fn relay_threads(config: &Config) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let lanes: usize = config.destinations.iter().map(Destination::lanes).sum();
+    if config.sources.is_empty() { lanes } else { cores }.clamp(1, cores.min(MOST_THREADS))
+}
+
+fn on_threads(threads: usize, work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let mut builder = if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.worker_threads(threads).enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::failed(format!("can't start: {error}")))?;
+    let result = runtime.block_on(work);
     // A write to a stalled pipe, or a wait for SQLite's lock, must not keep the process alive.
     runtime.shutdown_background();
     result

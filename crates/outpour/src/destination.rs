@@ -74,6 +74,11 @@ impl Destination {
         &self.name
     }
 
+    /// How many lanes it has in each outbox: one for each [shard](Destination::shards).
+    pub fn lanes(&self) -> usize {
+        self.shards
+    }
+
     /// Wants only these types. In a pattern, `*` stands for any text.
     pub fn types(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.filter.types = Some(patterns.into_iter().map(Into::into).collect());
