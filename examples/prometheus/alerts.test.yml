@@ -87,6 +87,18 @@ tests:
             exp_annotations:
               summary: "Some sources don't answer. `outpour status` names them."
 
+  - name: a captured table is swapped for another
+    interval: 1m
+    input_series:
+      - { series: 'outpour_capture_problems{job="outpour", instance="a"}', values: 0 1x9 }
+    alert_rule_test:
+      - alertname: OutpourCaptureBroken
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outpour }
+            exp_annotations:
+              summary: "A captured table's changes are being missed. `outpour status` says what to run."
+
   - name: publishes are refused for a while
     interval: 1m
     input_series:

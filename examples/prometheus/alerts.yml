@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "Some sources don't answer. `outpour status` names them."
 
+      - alert: OutpourCaptureBroken
+        expr: max by (job) (outpour_capture_problems) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A captured table's changes are being missed. `outpour status` says what to run."
+
       - alert: OutpourDestinationDown
         expr: max by (job, destination) (outpour_state{state="down"}) == 1
         for: 5m

@@ -24,6 +24,8 @@ pub struct Outbox {
     pub(crate) tenant: Option<Arc<str>>,
     #[cfg(feature = "sql")]
     pub(crate) target: Option<crate::produce::emit::Target>,
+    #[cfg(feature = "sql")]
+    pub(crate) captures: Arc<crate::capture::watch::Latest>,
 }
 
 impl Outbox {
@@ -60,6 +62,8 @@ impl Outbox {
             tenant: None,
             #[cfg(feature = "sql")]
             target: None,
+            #[cfg(feature = "sql")]
+            captures: Arc::default(),
         }
     }
 

@@ -46,8 +46,11 @@ pub struct Add {
     /// Also emit each existing row as created
     #[arg(long, conflicts_with = "print")]
     backfill: bool,
-    /// On PostgreSQL, record row by row even where whole statements could be recorded at once
+    /// On PostgreSQL, record a statement's rows at once: faster in bulk, but a row that it changes twice may be out of order
     #[arg(long)]
+    set_based: bool,
+    /// Record row by row, as is the default
+    #[arg(long, hide = true)]
     row_triggers: bool,
     #[command(flatten)]
     installing: Installing,
@@ -78,7 +81,7 @@ pub async fn capture(setup: &Setup, command: Capture) -> Result<(), Failure> {
 
 async fn add(setup: &Setup, database: &Database, args: Add) -> Result<(), Failure> {
     let mut capture = capture::Capture::new(args.table).key(args.key).wait(args.installing.wait);
-    capture = capture.backfill(args.backfill).row_triggers(args.row_triggers);
+    capture = capture.backfill(args.backfill).set_based(args.set_based).row_triggers(args.row_triggers);
     capture = if args.all_columns { capture.all_columns() } else { capture.columns(args.columns) };
     if let Some(prefix) = args.type_prefix {
         capture = capture.type_prefix(prefix);

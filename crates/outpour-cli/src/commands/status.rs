@@ -22,6 +22,13 @@ pub async fn status(setup: &Setup) -> Result<(), Failure> {
         output::print(format_args!("Scheduled for later: {}\n", HumanCount(status.scheduled)))?;
     }
     note_left_out(&status.unreachable[console.left_out().len()..]);
+    for it in &status.broken_captures {
+        let source = it.source.as_ref().map(|tenant| format!(" --source {tenant}")).unwrap_or_default();
+        output::note(output::as_text(&format!(
+            "a capture is broken: {}: {}; run: {}{source}",
+            it.table, it.problem, it.fix
+        )));
+    }
     for stopped in status.destinations.iter().filter(|destination| destination.state == State::Stopped) {
         output::note(holds_back_retention(&stopped.name));
     }

@@ -133,6 +133,8 @@ fn record_status(status: Option<&Status>) {
     set("outpour_database_up", "Whether the database answered this scrape.", &[], status.is_some().into());
     let Some(status) = status else { return };
     set("outpour_unreachable_sources", "Sources that didn't answer.", &[], status.unreachable.len() as f64);
+    let broken = status.broken_captures.len() as f64;
+    set("outpour_capture_problems", "Ways in which captured or adopted tables' changes are being missed.", &[], broken);
     // A sum that lacks a source would look like a reset.
     if status.unreachable.is_empty() {
         describe_counter!("outpour_recorded_total", "About how many events have ever been recorded, by anyone.");

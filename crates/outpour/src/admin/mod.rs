@@ -35,7 +35,7 @@ pub use self::{
     retrying::Retrying,
     scheduled::ScheduledEvent,
     search::Search,
-    status::{DestinationStatus, State, Status, Unreachable},
+    status::{BrokenCapture, DestinationStatus, State, Status, Unreachable},
     tail::Tail,
     trace::{Stage, Standing, Traced},
     watch::{Progress, Until, Watch},

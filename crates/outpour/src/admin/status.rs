@@ -29,6 +29,24 @@ pub struct Status {
     /// The sources that are left out, since they didn't answer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreachable: Vec<Unreachable>,
+    /// Captured or adopted tables whose changes are being missed, as of at most a minute ago.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub broken_captures: Vec<BrokenCapture>,
+}
+
+/// A way in which a table's triggers no longer emit what they should.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct BrokenCapture {
+    /// Its tenant, if there are sources.
+    pub source: Option<String>,
+    /// The table that has the triggers, or had them.
+    pub table: String,
+    /// What is wrong.
+    pub problem: String,
+    /// The command that puts it right.
+    pub fix: String,
 }
 
 /// A source that didn't answer.
@@ -122,6 +140,7 @@ impl Console {
                 Err(error) => all.unreachable.push(Unreachable::new(outbox.source().unwrap_or_default(), error)),
                 Ok(status) => {
                     (all.recorded, all.scheduled) = (all.recorded + status.recorded, all.scheduled + status.scheduled);
+                    all.broken_captures.extend(status.broken_captures);
                     for it in status.destinations {
                         by_name.entry(it.name.clone()).and_modify(|sum| sum.absorb(it.clone())).or_insert(it);
                     }
@@ -155,7 +174,12 @@ impl Outbox {
     pub async fn status(&self) -> Result<Status> {
         let roster = self.store.roster().await?;
         let scheduled = self.store.count_scheduled(EXACT_UP_TO).await?;
-        Ok(Status { scheduled, ..self.statuses(&roster, &roster.destinations).await? })
+        Ok(Status {
+            scheduled,
+            #[cfg(feature = "sql")]
+            broken_captures: self.broken_captures().await,
+            ..self.statuses(&roster, &roster.destinations).await?
+        })
     }
 
     /// The names of the destinations that no relay is running, besides these. They hold back retention.

@@ -9,14 +9,22 @@ use super::{
 };
 use crate::{Error, Event, Result};
 
+/// Raised when triggers change in a way that makes it worth adding a capture again.
+const EDITION: u32 = 1;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Definition {
+    #[serde(default)]
+    pub edition: u32,
     /// Part of the names of the triggers.
     pub id: String,
     pub table: String,
     pub identity: String,
     /// Every column that the triggers read, as it was then.
     pub reads: Vec<Column>,
+    /// The names of all the table's columns then, in order.
+    #[serde(default)]
+    pub layout: Vec<String>,
     pub shape: Shape,
 }
 
@@ -33,7 +41,10 @@ pub(super) struct Changes {
     pub columns: Vec<String>,
     pub key: Vec<String>,
     pub row_by_row: bool,
+    /// Older builds can't list a capture without it.
     pub asked_for_row_triggers: bool,
+    #[serde(default)]
+    pub asked_for_sets: bool,
 }
 
 /// The columns that hold an event's parts.
@@ -52,6 +63,11 @@ impl Outbox {
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         let more = self.more_headers.iter().map(|(name, column)| (&**name, &**column));
         [("id", &*self.id), ("aggregatetype", &self.aggregate_type)].into_iter().chain(more)
+    }
+
+    #[cfg(feature = "mysql")]
+    pub fn is_only_payload(&self, name: &str) -> bool {
+        name != self.key && name != self.event_type && self.headers().all(|(_, column)| column != name)
     }
 }
 
@@ -75,7 +91,21 @@ impl Definition {
         let reads = table.columns.iter().filter(|column| named.contains(&&*column.name)).cloned().collect();
         let hash = xxhash_rust::xxh3::xxh3_64(format!("{outbox}{name}").as_bytes());
         let id = format!("{}_{:012x}", request.kind().noun(), hash >> 16);
-        Ok(Self { id, table: name.clone(), identity: table.identity.clone(), reads, shape })
+        let layout = table.columns.iter().map(|column| column.name.clone()).collect();
+        Ok(Self { edition: EDITION, id, table: name.clone(), identity: table.identity.clone(), reads, layout, shape })
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.edition < EDITION
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn is_set_based(&self) -> bool {
+        matches!(self.shape, Shape::Changes(Changes { row_by_row: false, .. }))
+    }
+
+    pub fn is_payload(&self, column: &Column) -> bool {
+        matches!(&self.shape, Shape::Outbox(outbox) if outbox.payload == column.name)
     }
 
     pub fn kind(&self) -> Kind {
@@ -129,8 +159,9 @@ fn changes(capture: &Capture, table: &Table) -> Result<Changes> {
     if type_prefix.is_empty() || Event::new(format!("{type_prefix}.created")).validate().is_err() {
         return refuse("needs another --type: a prefix of 1 to 247 bytes, with no control characters");
     }
-    let row_by_row = capture.row_triggers || table.needs_row_triggers.is_some();
-    Ok(Changes { type_prefix, columns, key, row_by_row, asked_for_row_triggers: capture.row_triggers })
+    let asked_for_sets = capture.set_based && !capture.row_triggers;
+    let row_by_row = !asked_for_sets || table.needs_row_triggers.is_some();
+    Ok(Changes { type_prefix, columns, key, row_by_row, asked_for_row_triggers: capture.row_triggers, asked_for_sets })
 }
 
 fn outbox_columns(adoption: &Adoption, table: &Table) -> Result<Outbox> {

@@ -1,24 +1,28 @@
 //! What a database supplies so that its tables can be captured.
 
-use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::definition::{Changes, Definition};
-use crate::{Error, Result, store::sql::Sql};
+use crate::Error;
 
 /// The message of a script that has given up on a lock, and may be tried again.
 pub(super) const BUSY: &str = "a lock is taken";
 
-#[async_trait]
+/// Each returns JSON texts.
+pub(super) struct Queries {
+    /// Finds a [`Table`] by the `:name` that a user gave, or by its [`Table::name`].
+    pub table: &'static str,
+    /// The definitions that are stored, with what is left of their triggers: [`Found`].
+    pub found: &'static str,
+    /// Whether that reads `outpour_captures`, which the first capture creates.
+    pub needs_list: bool,
+}
+
 pub(super) trait Dialect: Send + Sync {
-    /// Finds a table by the name that a user gave, or by its [`Table::name`].
-    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>>;
+    fn queries(&self) -> Queries;
 
-    /// The definitions that are stored, with what is left of their triggers.
-    async fn found(&self, store: &Sql) -> Result<Vec<Found>>;
-
-    /// The column that the triggers read in place of one whose name is gone.
-    fn renamed<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column>;
+    /// What has become of a column that the triggers were made to read.
+    fn follow<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column>;
 
     /// What is wrong with the order in which the triggers fire, if anything.
     fn misordered(&self, found: &Found, table: &Table) -> Option<String>;
@@ -43,6 +47,11 @@ pub(super) trait Dialect: Send + Sync {
     /// Whether a script has given up on a lock.
     fn is_busy(&self, error: &Error) -> bool {
         error.to_string() == BUSY
+    }
+
+    /// Puts the error of a script that changes triggers in words that say what to do.
+    fn explained(&self, error: Error, _table: &str) -> Error {
+        error
     }
 
     /// Has a script fail with [`BUSY`] when it gives up on a lock.
@@ -78,12 +87,13 @@ pub(super) struct Table {
     pub partitions: Vec<String>,
     /// The table and the server. Columns keep their numbers only while this stays the same, which in a restore it doesn't.
     pub identity: String,
-    pub oid: String,
     pub owner: String,
     pub outbox_owner: String,
     /// The right that this role lacks to add triggers, and to backfill.
     pub lacks: Option<String>,
     pub backfill_lacks: Option<String>,
+    /// Whether this role may be unable to see its triggers.
+    pub hides_triggers: bool,
 }
 
 impl Table {
@@ -109,18 +119,39 @@ pub(super) struct Column {
     pub declared_type: String,
     #[serde(default, skip_serializing)]
     pub not_null: bool,
+    /// Left out of `select *`.
+    #[serde(default, skip_serializing)]
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+    pub invisible: bool,
 }
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Found {
     pub definition: Definition,
     pub triggers: Vec<Trigger>,
+    #[cfg(feature = "postgres")]
+    pub origin: Option<Origin>,
+    /// Whether writers have lost the right to call what the triggers do.
+    #[serde(default)]
+    pub refuses_writers: bool,
     /// The role that the triggers run as, if it may no longer record events.
     pub powerless_owner: Option<String>,
     /// The application's triggers that fire before ours.
     #[serde(default)]
     #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
     pub earlier_triggers: Vec<String>,
+}
+
+/// Where the columns that are read stood when the triggers were made.
+#[cfg(feature = "postgres")]
+#[derive(Debug, Deserialize)]
+pub(super) struct Origin {
+    pub identity: String,
+    /// A restore may put the columns of such a table in another order.
+    pub inherits: bool,
+    pub numbers: Vec<Option<i32>>,
+    /// Counting from 1, without dropped columns.
+    pub ranks: Vec<Option<usize>>,
 }
 
 impl Found {

@@ -3,7 +3,7 @@
 //! A *change* has `old_key`, `old_image`, `new_key` and `new_image`. An *image* is a row's captured columns as JSON
 //! text, or null on the side where there is no row. Comparing images needs no equality of the columns' types.
 
-use super::definition::Changes;
+use super::definition::{Changes, Outbox};
 
 /// In the order in which one change emits them.
 pub(super) const VERBS: [&str; 3] = ["deleted", "updated", "created"];
@@ -54,6 +54,21 @@ pub(super) trait Spelling {
             |operation: &&str| format!("drop trigger if exists {};\n", self.identifier(&definition.trigger(operation)));
         let drops: String = definition.operations().iter().map(drop).collect();
         format!("{drops}delete from outpour_captures where id = {};\n", self.literal(&definition.id))
+    }
+
+    /// An adopted column's text. An id of 16 bytes is a UUID.
+    fn header_text(&self, outbox: &Outbox, row: &str, name: &str) -> String {
+        let text = self.text(&self.column(row, name));
+        if name != outbox.id {
+            return text;
+        }
+        let groups =
+            [(3, 8), (11, 4), (15, 4), (19, 4), (23, 12)].map(|(at, digits)| format!("substr({text}, {at}, {digits})"));
+        format!(
+            "(case when length({text}) = 34 and substr({text}, 1, 2) = {} then {} else {text} end)",
+            self.literal(r"\x"),
+            groups.join(" || '-' || ")
+        )
     }
 
     /// A single column's text, or a JSON array of several.

@@ -11,7 +11,7 @@ use super::{
     no_such_table, report,
     request::{REMOVAL_WAIT, Request},
 };
-use crate::{Error, Result, store::sql::Sql};
+use crate::{Error, Result, produce::emit::Backend, store::sql::Sql};
 
 pub(super) struct Installer<'a> {
     pub store: &'a Sql,
@@ -24,7 +24,21 @@ struct Plan {
     script: String,
 }
 
-impl Installer<'_> {
+impl<'a> Installer<'a> {
+    pub fn new(store: &'a Sql, backend: Backend) -> Result<Self> {
+        let dialect: Box<dyn Dialect> = match backend {
+            #[cfg(feature = "mysql")]
+            Backend::Mysql => Box::new(super::mysql::Mysql),
+            #[cfg(feature = "postgres")]
+            Backend::Postgres => Box::new(super::postgres::Postgres::new(store)),
+            #[cfg(feature = "sqlite")]
+            Backend::Sqlite => Box::new(super::sqlite::Sqlite),
+            #[cfg(not(all(feature = "mysql", feature = "postgres", feature = "sqlite")))]
+            _ => return Err(Error::invalid("this kind of database has no capture")),
+        };
+        Ok(Self { store, dialect })
+    }
+
     pub async fn script(&self, request: Request<'_>) -> Result<String> {
         Ok(self.dialect.printed(self.plan(request).await?.script))
     }
@@ -53,7 +67,7 @@ impl Installer<'_> {
     }
 
     pub async fn remove(&self, kind: Kind, name: &str) -> Result<()> {
-        let table = self.dialect.table(self.store, name).await?;
+        let table = self.table(name).await?;
         let name = table.as_ref().map_or(name, |table| &table.name);
         let mut doomed = self.found_for(kind, name).await?;
         // After a rename, a new table may have the name that another's capture began with.
@@ -70,11 +84,11 @@ impl Installer<'_> {
 
     pub async fn list(&self) -> Result<Vec<Installed>> {
         let mut all = Vec::new();
-        for found in self.dialect.found(self.store).await? {
-            let table = self.dialect.table(self.store, found.table()).await?;
+        for found in self.found().await? {
+            let table = self.table(found.table()).await?;
             let successor = match found.table() == found.definition.table {
                 true => None,
-                false => self.dialect.table(self.store, &found.definition.table).await?,
+                false => self.table(&found.definition.table).await?,
             };
             let drift = match successor.filter(|table| table.unfit.is_none()) {
                 Some(successor) => vec![report::swapped(&found, &successor)],
@@ -89,7 +103,7 @@ impl Installer<'_> {
     async fn plan(&self, request: Request<'_>) -> Result<Plan> {
         self.store.open().await?;
         let name = request.table();
-        let table = self.dialect.table(self.store, name).await?.ok_or_else(|| no_such_table(name))?;
+        let table = self.table(name).await?.ok_or_else(|| no_such_table(name))?;
         let definition = Definition::new(request, &table, &self.store.in_schema("outpour."))?;
         let replaced = self.found_for(request.kind(), &table.name).await?;
         let others = replaced.iter().map(|found| &found.definition).filter(|other| other.id != definition.id);
@@ -102,9 +116,21 @@ impl Installer<'_> {
         Ok(Plan { table, definition, script })
     }
 
+    async fn table(&self, name: &str) -> Result<Option<Table>> {
+        Ok(self.store.catalog(self.dialect.queries().table, Some(name)).await?.pop())
+    }
+
+    async fn found(&self) -> Result<Vec<Found>> {
+        let queries = self.dialect.queries();
+        if queries.needs_list && self.table("outpour_captures").await?.is_none() {
+            return Ok(Vec::new());
+        }
+        self.store.catalog(queries.found, None).await
+    }
+
     /// Those that are on this table now, or were made for one of its name.
     async fn found_for(&self, kind: Kind, table: &str) -> Result<Vec<Found>> {
-        let mut all = self.dialect.found(self.store).await?;
+        let mut all = self.found().await?;
         all.retain(|found| {
             found.definition.kind() == kind && [found.table(), &found.definition.table].contains(&table)
         });
@@ -126,7 +152,7 @@ impl Installer<'_> {
                         humantime::format_duration(wait)
                     )));
                 }
-                result => return result,
+                result => return result.map_err(|error| self.dialect.explained(error, table)),
             }
         }
     }

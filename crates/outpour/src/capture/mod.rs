@@ -28,12 +28,13 @@ mod report;
 mod request;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+pub(crate) mod watch;
 
 pub use report::{Drift, Installed, Kind};
 pub use request::{Adoption, Capture};
 
-use self::{dialect::Dialect, install::Installer, request::Request};
-use crate::{Database, Error, Result, produce::emit::Backend};
+use self::{install::Installer, request::Request};
+use crate::{Database, Error, Result};
 
 impl Database {
     /// Installs a capture. One that the table has already is replaced in the same transaction, so no change is missed.
@@ -72,18 +73,7 @@ impl Database {
     }
 
     fn installer(&self) -> Result<Installer<'_>> {
-        let store = self.store();
-        let dialect: Box<dyn Dialect> = match self.backend() {
-            #[cfg(feature = "mysql")]
-            Backend::Mysql => Box::new(mysql::Mysql),
-            #[cfg(feature = "postgres")]
-            Backend::Postgres => Box::new(postgres::Postgres::new(store)),
-            #[cfg(feature = "sqlite")]
-            Backend::Sqlite => Box::new(sqlite::Sqlite),
-            #[cfg(not(all(feature = "mysql", feature = "postgres", feature = "sqlite")))]
-            _ => return Err(Error::invalid("this kind of database has no capture")),
-        };
-        Ok(Installer { store, dialect })
+        Installer::new(self.store(), self.backend())
     }
 }
 

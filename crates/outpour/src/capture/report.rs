@@ -107,7 +107,7 @@ pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>)
         let fix = format!("outpour {remove} {}", shell_word(&definition.table));
         return vec![Drift { level: Level::Warning, problem: "the table is gone".into(), fix }];
     };
-    let now = |column: &Column| table.column(&column.name).or_else(|| dialect.renamed(found, table, column));
+    let now = |column: &Column| dialect.follow(found, table, column);
     let name_now = |name: &str| Some(&*now(definition.reads.iter().find(|column| column.name == name)?)?.name);
     let again = command(definition, table, name_now);
 
@@ -115,8 +115,18 @@ pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>)
 
     let mut all = Vec::new();
     let mut note = |level, problem, fix: &str| all.push(Drift { level, problem, fix: fix.into() });
-    for problem in silent_triggers(found, table) {
-        note(Level::Problem, problem, &catch_up);
+    if found.triggers.is_empty() && table.hides_triggers {
+        let problem = "its triggers are gone, or else this user needs TRIGGER on the table to see them";
+        note(Level::Warning, problem.into(), &catch_up);
+    } else {
+        silent_triggers(found, table).into_iter().for_each(|problem| note(Level::Problem, problem, &catch_up));
+    }
+    if found.refuses_writers {
+        note(
+            Level::Problem,
+            "PUBLIC has lost EXECUTE on the function that the triggers call, so writes fail".into(),
+            &again,
+        );
     }
     if let Some(role) = &found.powerless_owner {
         note(Level::Problem, format!("the triggers run as {role}, who may not record events, so writes fail"), &again);
@@ -125,15 +135,26 @@ pub(super) fn drift(dialect: &dyn Dialect, found: &Found, table: Option<&Table>)
         let problem = format!("the table was renamed from {}; its events keep their type", definition.table);
         note(Level::Warning, problem, &again);
     }
-    let numbers_hold = !table.identity.is_empty() && table.identity == definition.identity;
     for column in &definition.reads {
-        let is_payload = matches!(&definition.shape, Shape::Outbox(outbox) if outbox.payload == column.name);
-        if numbers_hold && now(column).is_some_and(|now| now.number != column.number) {
-            let problem = format!("another column has taken the name {:?}, and events show that one", column.name);
-            note(Level::Problem, problem, &again);
-        } else if let Some(problem) = changed(column, now(column)) {
-            note(if is_payload && now(column).is_none() { Level::Problem } else { Level::Warning }, problem, &again);
+        let (name, now) = (&column.name, now(column));
+        if table.column(name).is_some() && now.is_none_or(|now| now.name != *name) {
+            // Only those on PostgreSQL have an identity.
+            let effect = match now {
+                _ if definition.is_outdated() && !definition.identity.is_empty() => "show that one".into(),
+                Some(now) => format!("keep to the first, which is now {:?}", now.name),
+                None => "show neither (add the name again if that is the one to show)".into(),
+            };
+            note(Level::Problem, format!("another column has taken the name {name:?}, and events {effect}"), &again);
+        } else if let Some(problem) = changed(column, now) {
+            note(
+                if definition.is_payload(column) && now.is_none() { Level::Problem } else { Level::Warning },
+                problem,
+                &again,
+            );
         }
+    }
+    if definition.is_outdated() {
+        note(Level::Warning, "its triggers are an older outpour's, and lack the fixes since".into(), &again);
     }
     if let Some(problem) = dialect.misordered(found, table) {
         note(Level::Warning, problem, &again);
@@ -219,7 +240,7 @@ fn command<'a>(definition: &Definition, table: &Table, name_now: impl Fn(&str) -
                 list("columns", &changes.columns),
                 if is_default { String::new() } else { list("key", &changes.key) },
                 if changes.type_prefix == table.bare_name { String::new() } else { flag("type", &changes.type_prefix) },
-                if changes.asked_for_row_triggers { " --row-triggers" } else { "" },
+                if changes.asked_for_sets { " --set-based" } else { "" },
             )
         }
         Shape::Outbox(outbox) => {

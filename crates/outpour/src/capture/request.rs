@@ -16,6 +16,7 @@ pub struct Capture {
     pub(super) key: Vec<String>,
     pub(super) type_prefix: Option<String>,
     pub(super) row_triggers: bool,
+    pub(super) set_based: bool,
     pub(super) backfill: bool,
     wait: Duration,
 }
@@ -29,6 +30,7 @@ impl Capture {
             key: Vec::new(),
             type_prefix: None,
             row_triggers: false,
+            set_based: false,
             backfill: false,
             wait: WAIT,
         }
@@ -54,7 +56,13 @@ impl Capture {
         Self { type_prefix: Some(prefix.into()), ..self }
     }
 
-    /// On PostgreSQL, records row by row even where whole statements could be recorded at once.
+    /// On PostgreSQL, records a statement's rows all at once. That is faster for bulk statements, but a key's events
+    /// may be out of order if one statement changes its row twice, as it can through a function or a `WITH`.
+    pub fn set_based(self, set_based: bool) -> Self {
+        Self { set_based, ..self }
+    }
+
+    /// Records row by row, as is the default, in spite of [`Capture::set_based`].
     pub fn row_triggers(self, row_triggers: bool) -> Self {
         Self { row_triggers, ..self }
     }

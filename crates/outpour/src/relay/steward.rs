@@ -109,7 +109,16 @@ impl Steward {
         let (site, plans) = (self.site.clone(), self.plans.clone());
         // Only once every destination is known, or it could delete what a new one wants.
         let roster = self.muster().await;
-        tokio::join!(retention::enforce(&*site.outbox.store, plans), schedule::keep(&site), self.follow(roster));
+        let captures = async {
+            #[cfg(feature = "sql")]
+            site.outbox.watch_captures().await;
+        };
+        tokio::join!(
+            retention::enforce(&*site.outbox.store, plans),
+            schedule::keep(&site),
+            captures,
+            self.follow(roster)
+        );
     }
 
     async fn follow(&mut self, mut roster: (Roster, Instant)) {

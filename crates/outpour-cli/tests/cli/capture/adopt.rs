@@ -6,6 +6,11 @@ use crate::{on_each_database, shell::Shell};
 
 const ID: &str = "4d47e190-0402-4048-bc2c-89dd54343cdc";
 
+/// A type for bytes, and a literal.
+fn binary(shell: &Shell, hex: &str) -> (&'static str, String) {
+    if shell.postgres.is_some() { ("bytea", format!(r"'\x{hex}'")) } else { ("varbinary(16)", format!("x'{hex}'")) }
+}
+
 async fn no_value_in_a_row_fails_the_write(shell: Shell) {
     let table = "create table outbox (id text, aggregatetype text, aggregateid text, type text, payload text)";
     let shell = shell.with_tables(table).await;
@@ -34,30 +39,41 @@ async fn no_value_in_a_row_fails_the_write(shell: Shell) {
 }
 
 async fn other_column_names_are_adopted_listed_and_undone(shell: Shell) {
-    let table = "create table box (n integer, topic text, ref integer, body bytea, trace text)";
-    let shell = shell.with_tables(table).await;
+    let (blob, bytes) = binary(&shell, "00ff");
+    let shell = shell
+        .with_tables(&format!("create table box (n integer, topic text, ref integer, body {blob}, trace text)"))
+        .await;
     shell.run("adopt box").await.exits(2, "no column \"aggregatetype\"; with --aggregate-type-column");
     let adopt = "adopt box --id-column n --aggregate-type-column topic --key-column ref --payload-column body";
     shell.run(&format!("{adopt} --header id=trace")).await.exits(2, "give --header another");
-    shell.app(&shell.run(&format!("{adopt} --header traceparent=trace --print")).await.ok().stdout).await;
+    shell.run_printed(&format!("{adopt} --header correlation-id=trace")).await;
 
-    let bytes = if shell.postgres.is_some() { r"'\x00ff'" } else { "x'00ff'" };
-    let insert = format!("insert into box values (1, 'order', 7, {bytes}, 't')");
-    shell.app(&format!("{insert}; alter table box rename body to content; {insert}")).await;
+    let insert = format!("delete from box; insert into box values (1, 'order', 7, {bytes}, 't')");
+    shell.app(&format!("{insert}; alter table box rename column body to content; {insert}")).await;
     shell.fix_drift("adopt --list", "\"body\" was renamed").await;
     shell.app(&insert).await;
     shell.run("adopt box --undo").await.ok();
     shell.app(&insert).await;
-    let events =
-        shell.take(&format!("case when data_bytes = {bytes} then type || key || headers || content_type end")).await;
-    assert_eq!(events, [r#"order7{"id":"1","aggregatetype":"order","traceparent":"t"}application/octet-stream"#; 3]);
+    let parts = r#"type || "key" || replace(headers, ' ', '') || content_type"#;
+    let events = shell.take(&format!("case when data_bytes = {bytes} then {parts} end")).await;
+    assert_eq!(events, [r#"order7{"id":"1","aggregatetype":"order","correlation-id":"t"}application/octet-stream"#; 3]);
     assert_eq!(shell.run("adopt --list --json").await.ok().json(), json!([]));
 }
 
+async fn an_id_of_sixteen_bytes_is_a_uuid(shell: Shell) {
+    let (blob, id) = binary(&shell, &ID.replace('-', ""));
+    let table = format!("create table outbox (id {blob}, aggregatetype text, aggregateid text, payload text)");
+    let shell = shell.with_tables(&table).await;
+    shell.run("adopt outbox").await.ok();
+    shell.app(&format!(r#"insert into outbox values ({id}, 'order', 'a"b', '1')"#)).await;
+    let event = shell.run("run --until-idle --to stdout").await.ok().json();
+    assert_eq!([&event["id"], &event["headers"]["id"], &event["key"]], [ID, ID, "a\"b"]);
+}
+
 on_each_database! {
-    but_mysql:
     no_value_in_a_row_fails_the_write
     other_column_names_are_adopted_listed_and_undone
+    an_id_of_sixteen_bytes_is_a_uuid
 }
 
 #[tokio::test]
@@ -67,4 +83,16 @@ async fn an_event_says_so_when_a_column_was_dropped() {
     shell.run("adopt outbox").await.ok();
     shell.app("alter table outbox drop payload; insert into outbox values (1, 'order', 7)").await;
     assert_eq!(shell.take("headers::json ->> 'missing'").await, [r#"["payload"]"#]);
+}
+
+#[tokio::test]
+async fn a_column_that_replaces_the_payloads_is_the_payload() {
+    let table = "create table outbox (id int, aggregatetype text, aggregateid int, payload text)";
+    for shell in [Shell::on_postgres().await, Shell::on_mysql().await] {
+        let shell = shell.with_tables(table).await;
+        shell.run("adopt outbox").await.ok();
+        shell.app("alter table outbox rename column payload to former; alter table outbox add payload json").await;
+        shell.app("insert into outbox values (1, 'order', 7, null, '8')").await;
+        assert_eq!(shell.take("data").await, ["8"]);
+    }
 }

@@ -1,60 +1,36 @@
 //! Capture and adoption on MySQL and MariaDB.
 
-use mysql_async::prelude::Queryable;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::TICKETS;
 use crate::shell::Shell;
 
-/// The server has a binary log, beside which only SUPER may create triggers.
 async fn with_tables(script: &str) -> Shell {
-    let shell = Shell::on_mysql().await.with_tables(script).await;
-    shell.app(&format!("grant super on *.* to {}", shell.mysql.as_ref().unwrap().name)).await;
-    shell
+    Shell::on_mysql().await.with_tables(script).await
 }
 
-async fn take(shell: &Shell, expression: &str) -> Vec<String> {
-    let mut connection = shell.mysql.as_ref().unwrap().connect().await;
-    let events = connection.query(format!("select {expression} from outpour_events order by arrival")).await.unwrap();
-    connection.query_drop("delete from outpour_events").await.unwrap();
-    events
-}
-
-async fn take_events(shell: &Shell) -> Vec<String> {
-    take(shell, "concat_ws(' ', type, `key`, data)").await
+async fn take_afters(shell: &Shell) -> serde_json::Value {
+    shell.take_data().await.iter().map(|data| data["after"].clone()).collect()
 }
 
 #[tokio::test]
-async fn changes_are_emitted_and_no_change_of_columns_fails_a_write() {
-    let shell = with_tables(TICKETS).await;
-    shell.run("capture add tickets --all-columns").await.ok();
-    shell.run("capture add tickets --columns title").await.ok();
-    shell
-        .app(
-            "insert into tickets values (1, 'a', 's', 'secret'); update tickets set password = 'p';
-             update tickets set title = 'A'; update tickets set id = 2;
-             alter table tickets rename column title to subject; update tickets set subject = 'b'; delete from tickets",
-        )
-        .await;
-    assert_eq!(
-        take_events(&shell).await,
-        [
-            r#"tickets.created 1 {"before":null,"after":{"title":"a"}}"#,
-            r#"tickets.updated 1 {"before":{"title":"a"},"after":{"title":"A"}}"#,
-            r#"tickets.deleted 1 {"before":{"title":"A"},"after":null}"#,
-            r#"tickets.created 2 {"before":null,"after":{"title":"A"}}"#,
-            r#"tickets.updated 2 {"before":{"title":null},"after":{"title":null},"missing":["title"]}"#,
-            r#"tickets.deleted 2 {"before":{"title":null},"after":null,"missing":["title"]}"#,
-        ]
-    );
-    assert!(shell.run("capture list").await.ok().stdout.contains("\"title\" is gone"));
-    shell.run("capture add tickets --columns subject").await.ok();
-    shell.app("rename table tickets to issues").await;
-    shell.fix_drift("capture list", "the table was renamed").await;
-    shell.run("capture remove issues").await.ok();
-    shell.app("insert into issues (id) values (1)").await;
-    assert_eq!(take_events(&shell).await, [""; 0]);
-    shell.run("capture add outpour_events --all-columns").await.exits(2, "can't capture itself");
+async fn while_a_column_is_out_of_sight_every_update_is_emitted() {
+    let shell = Shell::on_mysql().await.with_captured_tickets().await;
+    shell.app("insert into tickets (id) values (1); alter table tickets rename column title to subject").await;
+    shell.app("update tickets set subject = 'b'").await;
+    assert_eq!(shell.take_verbs().await, "created 1, updated 1");
+}
+
+#[tokio::test]
+async fn columns_that_come_and_go_around_a_captured_one_do_not_hide_it() {
+    let shell = with_tables("create table t (id int primary key, x int, v int, y int, z int)").await;
+    shell.run("capture add t --columns v").await.ok();
+    let changes = ["add a int first, add b int after x, add c int after v", "modify z int first", "drop x", "drop y"];
+    for (id, change) in changes.into_iter().enumerate() {
+        shell.app(&format!("alter table t {change}; insert into t (id, v) values ({id}, 7)")).await;
+        assert_eq!(shell.take_events().await, [format!(r#"t.created {id} {{"before":null,"after":{{"v":7}}}}"#)]);
+        assert_eq!(shell.run("capture list --json").await.ok().json()[0]["drift"], json!([]));
+    }
 }
 
 #[tokio::test]
@@ -76,10 +52,10 @@ async fn values_and_odd_names_are_faithful_in_triggers_and_backfills() {
         r#""ratio":0.30000000000000004,"bytes":"\\x00ff","at":"2024-05-01T12:00:00.000001Z","#,
         &format!(r#""body":"{}","absent":null}}}}"#, "é".repeat(10240)),
     ];
-    assert_eq!(take_events(&shell).await, [expected.concat(), expected.concat()]);
+    assert_eq!(shell.take_events().await, [expected.concat(), expected.concat()]);
 
     shell.app(r#"update `o'd "t` set body = repeat('"', 9000000)"#).await;
-    assert_eq!(take(&shell, "data").await, [r#"{"too_large":true}"#]);
+    assert_eq!(shell.take("data").await, [r#"{"too_large":true}"#]);
 }
 
 #[tokio::test]
@@ -90,9 +66,8 @@ async fn floats_bits_and_invisible_columns_are_faithful() {
     shell.run("capture add t --columns f,b,h --backfill").await.ok();
     shell.app("update t set f = 1234568").await;
     shell.app("alter table t modify f varchar(20), modify b varchar(20); update t set f = 'x', b = 'y'").await;
-    let after = |data: &String| data.parse::<Value>().unwrap()["after"].clone();
     assert_eq!(
-        take(&shell, "data").await.iter().map(after).collect::<Vec<_>>(),
+        take_afters(&shell).await.as_array().unwrap()[..],
         [
             json!({"f": 1234567, "b": 5, "h": 3}),
             json!({"f": 1234568, "b": 5, "h": 3}),
@@ -108,74 +83,83 @@ async fn a_backfill_that_could_miss_rows_is_refused() {
 }
 
 #[tokio::test]
-async fn a_table_that_was_swapped_in_is_reported() {
-    let shell = with_tables(TICKETS).await;
-    shell.run("capture add tickets --columns title").await.ok();
-    shell.app("create table copy like tickets; rename table tickets to archive, copy to tickets").await;
-    shell.app("insert into tickets (id) values (1)").await;
-    shell.fix_drift("capture list", "another table has taken the name").await;
-    assert_eq!(take(&shell, "type").await, ["tickets.created"]);
+async fn columns_that_change_to_or_from_bytes_stay_faithful() {
+    let shell =
+        with_tables("create table t (id int primary key, t text, n int, b blob, i bit(16), at timestamp null)").await;
+    shell.run("capture add t --columns t,n,b,i,at").await.ok();
+    shell.app("alter table t modify t blob, modify n blob, modify b text, modify i blob, modify at text").await;
+    shell.app(r#"insert into t values (1, x'ff', x'fe', 'é', x'00ff', 'a "b"'); update t set t = x'fe'"#).await;
+    shell.app("update t set b = null; alter table t modify b int; update t set b = 10").await;
+    let image = |t, b: serde_json::Value| json!({"t": t, "n": r"\xfe", "b": b, "i": r"\x00ff", "at": r#"a "b""#});
+    let images = [(r"\xff", json!("é")), (r"\xfe", json!("é")), (r"\xfe", json!(null)), (r"\xfe", json!("10"))];
+    assert_eq!(take_afters(&shell).await, json!(images.map(|(t, b)| image(t, b))));
 }
 
 #[tokio::test]
-async fn a_backfill_waits_for_a_row_that_is_being_changed() {
-    let rows: Vec<_> = (0..300).map(|id| format!("('k{}', {id}, 0)", id % 7)).collect();
-    let table = "create table counters (a varchar(9), b int, n int, primary key (a, b)); insert into counters values";
+async fn zerofill_and_zero_times_are_faithful() {
+    let table = "create table t (id int(5) zerofill primary key, d decimal(6, 2) zerofill, y year, at timestamp null, dt datetime)";
+    let shell = with_tables(table).await;
+    shell.run("capture add t --all-columns").await.ok();
+    shell.app("set sql_mode = ''; insert into t values (42, 0.5, 0, 0, 0)").await;
+    let zero = "0000-00-00T00:00:00";
+    let event =
+        format!(r#"t.created 42 {{"before":null,"after":{{"id":42,"d":0.50,"y":0,"at":"{zero}","dt":"{zero}"}}}}"#);
+    assert_eq!(shell.take_events().await, [event]);
+}
+
+#[tokio::test]
+async fn a_backfill_goes_through_a_key_of_several_columns() {
+    let rows: Vec<_> = (0..300).map(|id| format!("('k{}', {id})", id % 7)).collect();
+    let table = "create table t (a varchar(9), b int, primary key (a, b)); insert into t values";
     let shell = with_tables(&format!("{table} {}", rows.join(","))).await;
-    let done = std::cell::Cell::new(false);
-    let writer = async {
-        while !done.get() {
-            shell.app("begin; update counters set n = n + 1 where a = 'k3'; do sleep(0.01); commit").await;
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        }
-    };
-    let backfill = async {
-        let added = shell.run("capture add counters --columns n --backfill --json").await;
-        done.set(true);
-        added
-    };
-    assert_eq!(tokio::join!(backfill, writer).0.ok().json()["backfilled"], 300);
-    let mut latest = std::collections::HashMap::new();
-    for event in take(&shell, "concat(`key`, ' ', data)").await {
-        let (key, data) = event.split_once(' ').unwrap();
-        let n = data.parse::<Value>().unwrap()["after"]["n"].as_i64();
-        assert!(latest.insert(key.to_owned(), n).flatten() <= n, "{event}");
-    }
-    assert_eq!(latest.len(), 300);
+    shell.run("capture add t --columns b --backfill").await.ok();
+    let keys = shell.take("`key`").await;
+    assert_eq!((keys.len(), keys.iter().collect::<std::collections::HashSet<_>>().len()), (300, 300));
 }
 
 #[tokio::test]
-async fn no_value_in_an_adopted_row_fails_the_write() {
-    let table = "create table outbox (id text, aggregatetype text, aggregateid text, type text, payload text)";
-    let (shell, id) = (with_tables(table).await, uuid::Uuid::now_v7().to_string());
+async fn no_change_of_the_payloads_column_loses_a_payload() {
+    let table = "create table outbox (id int primary key, aggregatetype text, aggregateid text, payload text)";
+    let shell = with_tables(table).await;
     shell.run("adopt outbox").await.ok();
-    shell
-        .app(&format!(
-            r#"insert into outbox values ('{id}', 'order', 'a"b', 'Placed', '{{"a":  1}}'), ('4{newline}2', 'order', '1', '', 'not JSON'),
-                 (null, null, null, null, null); delete from outbox"#,
-            newline = '\n'
-        ))
-        .await;
-    let events = shell.run("run --until-idle --to stdout").await.ok().json_lines();
-    let of_type = |name: &str| events.iter().find(|event| event["type"] == name).unwrap();
-    assert_eq!([&of_type("Placed")["id"], &of_type("Placed")["key"]], [&id, "a\"b"]);
-    assert_eq!(of_type("order")["headers"], json!({"id": "4 2", "aggregatetype": "order"}));
-    assert_eq!(of_type("event")["key"], Value::Null);
+    let insert = |values| format!("insert into outbox values (1, 'order', '7', {values}); delete from outbox");
+    for (change, values, event) in [
+        ("modify payload blob", "x'ff'", "FF"),
+        ("change payload body text", r#"'"é"'"#, r#""é""#),
+        ("add trace int", "'2', 3", "2"),
+    ] {
+        shell.app(&format!("alter table outbox {change}; {}", insert(values))).await;
+        assert_eq!(shell.take("coalesce(data, hex(data_bytes))").await, [event], "{change}");
+    }
+
+    // Now nothing says which column it is.
+    shell.app("alter table outbox modify trace int after aggregateid").await;
+    let refusal = shell.sql(&insert("3, '2'")).await.unwrap_err();
+    assert!(refusal.contains("run `outpour adopt` again with --payload-column"), "{refusal}");
+    shell.app("alter table outbox drop body, drop trace; insert into outbox values (1, 'order', '7')").await;
+    assert_eq!(shell.take("json_unquote(json_extract(headers, '$.missing'))").await, [r#"["payload"]"#]);
 }
 
 #[tokio::test]
 async fn a_user_who_may_not_create_triggers_is_told_why() {
-    let shell = Shell::on_mysql().await.with_tables(TICKETS).await;
+    let shell = Shell::on_mysql().await.migrated().await;
+    shell.app(TICKETS).await;
     shell.run("capture add tickets --all-columns").await.exits(1, "lacks SUPER");
     assert_eq!(shell.run("capture list --json").await.ok().json(), json!([]));
 }
 
 #[tokio::test]
-async fn the_printed_sql_runs_in_the_command_line_client() {
-    let shell = with_tables(TICKETS).await;
-    let mysql = shell.mysql.as_ref().unwrap();
-    let client = format!("mariadb --no-defaults -h 127.0.0.1 -P {} -u admin {}", mysql.port, mysql.name);
-    shell.script(&format!("$OUTPOUR capture add tickets --columns id --print | {client}")).await.ok();
-    shell.app("insert into tickets (id) values (1)").await;
-    assert_eq!(take(&shell, "type").await, ["tickets.created"]);
+async fn a_user_without_the_trigger_right_is_told_so_and_raises_no_alarm() {
+    let shell = Shell::on_mysql().await.with_captured_tickets().await;
+    let owner = shell.mysql.as_ref().unwrap();
+    let user = format!("no_{}", owner.name);
+    owner.create_user(&user).await;
+    let rights = "select, insert, update, delete, create, lock tables";
+    owner.execute(&format!("grant {rights} on {}.* to {user}; grant super on *.* to {user}", owner.name)).await;
+    let database = format!("--database {}", owner.url_for(&user));
+    let refused = shell.run(&format!("capture add tickets --all-columns {database}")).await;
+    assert!(!refused.exits(1, "grant this user TRIGGER").stderr.contains("--grant"));
+    assert!(shell.run(&format!("status --json {database}")).await.ok().json()["broken_captures"].is_null());
+    shell.app("insert into tickets (id, password) values (1, 'secret')").await;
+    assert_eq!(take_afters(&shell).await, json!([{"title": null, "status": null}]));
 }

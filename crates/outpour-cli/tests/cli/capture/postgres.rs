@@ -31,40 +31,6 @@ async fn values_are_faithful_whatever_the_sessions_settings() {
 }
 
 #[tokio::test]
-async fn merge_and_statements_in_a_with_keep_each_keys_order() {
-    let shell = Shell::on_postgres().await.with_captured_tickets().await;
-    for (statement, verbs) in [
-        ("insert into tickets (id) values (1), (2)", "created 1, created 2"),
-        (
-            "with gone as (delete from tickets where id = 1 returning id)
-             insert into tickets (id) select 1 where exists (select from gone)",
-            "deleted 1, created 1",
-        ),
-        (
-            "with moved as (update tickets set id = 3 where id = 1 returning id)
-             insert into tickets (id) select 1 from moved",
-            "deleted 1, created 3, created 1",
-        ),
-        (
-            "merge into tickets t using (values (1, 1), (2, 2), (3, 9)) s(nth, id) on t.id = s.id
-             when matched and s.id = 1 then delete when matched then update set title = 'merged'
-             when not matched then insert (id) values (1)",
-            "deleted 1, updated 2, created 1",
-        ),
-    ] {
-        shell.app(statement).await;
-        assert_eq!(shell.take_verbs().await, verbs, "{statement}");
-    }
-
-    // The insert ends before the update does, so only row triggers see them in their order.
-    shell.run("capture add tickets --columns title --row-triggers").await.ok();
-    let reuse = "with moved as (update tickets set id = 4 where id = 1 returning id)
-                 insert into tickets (id) select 1 where exists (select from moved)";
-    shell.app(reuse).await;
-    assert_eq!(shell.take_verbs().await, "deleted 1, created 4, created 1");
-}
-
-#[tokio::test]
 async fn writes_to_partitions_and_heirs_are_captured() {
     let tables = "create table parts (id int primary key, n int) partition by range (id);
                   create table low partition of parts for values from (0) to (10);
@@ -84,33 +50,6 @@ async fn writes_to_partitions_and_heirs_are_captured() {
 }
 
 #[tokio::test]
-async fn the_applications_own_row_trigger_comes_second() {
-    let shell = Shell::on_postgres().await.with_captured_tickets().await;
-    shell
-        .app(
-            r#"create function triage() returns trigger language plpgsql
-                 as $$ begin update tickets set status = 'new' where id = new.id; return null; end $$;
-               create trigger "0_triage" after insert on tickets for each row execute function triage()"#,
-        )
-        .await;
-    shell.fix_drift("capture list", "now has a row trigger of its own").await;
-    shell.app("insert into tickets (id) values (1), (2)").await;
-    assert_eq!(shell.take_verbs().await, "created 1, updated 1, created 2, updated 2");
-}
-
-#[tokio::test]
-async fn a_row_that_foreign_keys_update_and_then_delete_ends_deleted() {
-    let tables = "create table users (id int primary key); insert into users values (1), (2), (3);
-                  create table tasks (id int primary key, helper int references users on delete set null,
-                                      owner int references users on delete cascade);
-                  insert into tasks values (7, 1, 2)";
-    let shell = Shell::on_postgres().await.with_tables(tables).await;
-    shell.run("capture add tasks --all-columns").await.ok();
-    shell.app("delete from users").await;
-    assert_eq!(shell.take_verbs().await, "updated 7, deleted 7");
-}
-
-#[tokio::test]
 async fn a_writer_needs_no_right_on_the_outbox_and_gains_none() {
     let shell = Shell::on_postgres().await.with_captured_tickets().await;
     let role = format!("app_{}", shell.pg().name);
@@ -121,7 +60,8 @@ async fn a_writer_needs_no_right_on_the_outbox_and_gains_none() {
 
     // This grants every function of the schema.
     shell.run(&format!("migrate --grant {role}")).await.ok();
-    let function = shell.texts("select oid::regproc::text from pg_proc where proname like 'capture%'").await.remove(0);
+    let function =
+        shell.texts("select oid::regproc::text from pg_proc where proname ~ '^capture_[0-9a-f]+$'").await.remove(0);
     let elsewhere = format!(
         "set role {role}; create temp table tickets (id int, title text, status text);
          create trigger t after insert on tickets for each row execute function {function}(); insert into tickets values (2)"
@@ -134,6 +74,35 @@ async fn a_writer_needs_no_right_on_the_outbox_and_gains_none() {
         .await
         .exits(1, "lacks TRIGGER on public.tickets");
     assert!(shell.run(&format!("capture list {database}")).await.ok().stdout.contains("title,status"));
+}
+
+#[tokio::test]
+async fn a_role_that_does_not_write_the_table_records_nothing_through_its_function() {
+    let shell = Shell::on_postgres().await.with_captured_tickets().await;
+    let role = format!("reader_{}", shell.pg().name);
+    shell.pg().create_role(&role).await;
+    shell.app(&format!("grant usage on schema outpour to {role}; grant select on tickets to {role}")).await;
+    let function =
+        shell.texts("select oid::regproc::text from pg_proc where proname like 'capture%row'").await.remove(0);
+    for (table, row) in [("tickets", "tickets"), ("own", "tickets"), ("own", "own"), ("tickets", "own")] {
+        let row = format!("(1, 'a', 's', 'p')::{row}");
+        let call = format!(
+            "set session authorization {role}; create temp table own (like tickets); insert into own (id) values (1);
+             select {function}('INSERT', '{table}'::regclass, {row}, {row})"
+        );
+        shell.sql(&call).await.unwrap();
+    }
+    assert_eq!(shell.take_verbs().await, "");
+
+    // A writer of whom it can't be sure is left to the trigger.
+    let function =
+        "create function add_ticket() returns void security definer language sql as 'insert into tickets values (1)'";
+    shell.app(function).await;
+    shell.sql(&format!("set track_counts = off; set session authorization {role}; select add_ticket()")).await.unwrap();
+    assert_eq!(shell.take_verbs().await, "created 1");
+
+    shell.app("revoke execute on all functions in schema outpour from public").await;
+    shell.fix_drift("capture list", "so writes fail").await;
 }
 
 #[tokio::test]
@@ -184,7 +153,7 @@ async fn a_backfill_that_would_miss_rows_is_refused() {
 async fn a_domain_that_refuses_null_fails_no_statement() {
     let table = "create domain code as text not null; create table codes (id int primary key, code code)";
     let shell = Shell::on_postgres().await.with_tables(table).await;
-    shell.run("capture add codes --all-columns").await.ok();
+    shell.run("capture add codes --all-columns --set-based").await.ok();
     shell
         .app("update codes set code = 'a'; insert into codes values (1, 'a'), (2, 'b'); update codes set code = 'b'")
         .await;

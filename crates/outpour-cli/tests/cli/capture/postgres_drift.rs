@@ -7,7 +7,7 @@ use crate::shell::Shell;
 
 #[tokio::test]
 async fn an_open_session_goes_on_emitting_through_changes_of_columns() {
-    for flags in ["", "--row-triggers"] {
+    for flags in ["", "--set-based"] {
         let shell = Shell::on_postgres().await.with_tables(TICKETS).await;
         shell.run(&format!("capture add tickets --columns title,status {flags}")).await.ok();
         let session = shell.pg().connect().await;
@@ -56,21 +56,56 @@ async fn without_its_key_column_a_table_emits_events_without_a_key() {
     assert_eq!(events, ["created", "created", "updated", "updated"].map(|verb| format!(r#"tickets.{verb}["id"]"#)));
 }
 
-/// As after a restore, where columns have other numbers.
 #[tokio::test]
-async fn on_a_copy_of_the_table_no_other_column_is_taken_for_a_lost_one() {
+async fn printed_sql_follows_the_columns_of_the_table_that_it_runs_on() {
     let shell = Shell::on_postgres().await.with_tables(TICKETS).await;
     let script = shell.run("capture add tickets --columns status --print").await.ok().stdout;
     shell.app("drop table tickets; create table tickets (id int primary key, status text, password text)").await;
-    shell.app(&format!("{script} alter table tickets drop status; insert into tickets values (1, 'secret')")).await;
-    assert_eq!(shell.take("data").await, [r#"{"before":null,"after":{"status":null},"missing":["status"]}"#]);
+    shell
+        .app(&format!(
+            "{script} alter table tickets rename status to state; alter table tickets rename password to status"
+        ))
+        .await;
+    shell.app("insert into tickets values (1, 's', 'secret')").await;
+    assert_eq!(shell.take("data").await, [r#"{"before":null,"after":{"status":"s"}}"#]);
 }
 
 #[tokio::test]
-async fn a_name_that_passes_to_another_column_is_reported() {
-    let shell = Shell::on_postgres().await.with_captured_tickets().await;
-    shell.app("alter table tickets drop title; alter table tickets rename password to title").await;
-    shell.fix_drift("capture list", "another column has taken the name").await;
+async fn in_a_restored_copy_no_other_column_is_taken_for_a_lost_one() {
+    let shell = Shell::on_postgres().await.with_tables(&format!("{TICKETS}; alter table tickets drop title")).await;
+    shell.run("capture add tickets --columns status").await.ok();
+    let (copy, programs) = (Shell::on_postgres().await, testkit::setting("OUTPOUR_TEST_POSTGRES_BIN"));
+    let restore = format!("pg_dump -Ox \"$OUTPOUR_DATABASE\" | psql -X -v ON_ERROR_STOP=1 '{}'", copy.pg().url());
+    shell.script(&format!("PATH={programs}:$PATH; {restore}")).await.ok();
+    copy.app("insert into tickets values (1, 's', 'secret')").await;
+    assert_eq!(copy.run("capture list --json").await.ok().json()[0]["drift"], serde_json::json!([]));
+    copy.app("alter table tickets rename status to state; alter table tickets rename password to status").await;
+    copy.app("insert into tickets values (2, 's', 'secret')").await;
+    assert_eq!(
+        copy.take("data").await,
+        [
+            r#"{"before":null,"after":{"status":"s"}}"#,
+            r#"{"before":null,"after":{"status":null},"missing":["status"]}"#
+        ]
+    );
+    assert!(copy.run("capture list").await.ok().stdout.contains("events show neither"));
+}
+
+#[tokio::test]
+async fn a_dropped_columns_name_does_not_bring_another_into_events() {
+    for flags in ["", "--set-based"] {
+        let shell = Shell::on_postgres().await.with_tables(TICKETS).await;
+        shell.run(&format!("capture add tickets --columns title,status {flags}")).await.ok();
+        let session = shell.pg().connect().await;
+        session.batch_execute("insert into tickets (id) values (1)").await.unwrap();
+        shell.app("alter table tickets drop title; alter table tickets rename password to title").await;
+        session.batch_execute("insert into tickets values (2, 's', 'secret')").await.unwrap();
+        assert_eq!(
+            shell.take("data").await[1],
+            r#"{"before":null,"after":{"title":null,"status":"s"},"missing":["title"]}"#
+        );
+        shell.fix_drift("capture list", "another column has taken the name").await;
+    }
 }
 
 #[tokio::test]

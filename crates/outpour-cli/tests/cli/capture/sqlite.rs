@@ -51,3 +51,11 @@ async fn the_applications_own_trigger_comes_second() {
     shell.app("insert into tickets (id) values (1)").await;
     assert_eq!(shell.take_verbs().await, "created 1, updated 1");
 }
+
+#[tokio::test]
+async fn text_that_is_not_utf8_still_makes_json() {
+    let shell = Shell::new().with_captured_tickets().await;
+    shell.app("insert into tickets (id, title) values (1, cast(x'61ff62c3' as text))").await;
+    let event = shell.run("run --until-idle --to stdout").await.ok().json();
+    assert_eq!(event["data"]["after"]["title"], "a\u{fffd}b\u{fffd}");
+}

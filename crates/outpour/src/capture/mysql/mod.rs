@@ -1,17 +1,17 @@
 //! Capture on MySQL and MariaDB. Definitions are kept in a table, as on SQLite.
 
+mod layout;
 mod trigger;
 mod values;
 
-use async_trait::async_trait;
 use values::Values;
 
 use super::{
     definition::{Changes, Definition},
-    dialect::{Column, Dialect, Found, Table},
+    dialect::{Column, Dialect, Found, Queries, Table},
     events::Spelling,
 };
-use crate::{Error, Result, store::sql::Sql};
+use crate::Error;
 
 /// The shared SQL is standard. A trigger keeps the mode that it was created in, whatever the writer's is.
 const STANDARD: &str =
@@ -22,22 +22,13 @@ const PLAIN: Values<'_> = Values::InRows(&[]);
 
 pub(super) struct Mysql;
 
-#[async_trait]
 impl Dialect for Mysql {
-    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>> {
-        Ok(store.catalog(include_str!("table.sql"), Some(name)).await?.pop())
+    fn queries(&self) -> Queries {
+        Queries { table: include_str!("table.sql"), found: include_str!("found.sql"), needs_list: true }
     }
 
-    async fn found(&self, store: &Sql) -> Result<Vec<Found>> {
-        if self.table(store, "outpour_captures").await?.is_none() {
-            return Ok(Vec::new());
-        }
-        store.catalog(include_str!("found.sql"), None).await
-    }
-
-    /// Nothing follows a column through a rename here.
-    fn renamed<'a>(&self, _: &Found, _: &'a Table, _: &Column) -> Option<&'a Column> {
-        None
+    fn follow<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column> {
+        layout::follow(&found.definition, table, column)
     }
 
     /// No trigger may change its own table.
@@ -88,6 +79,18 @@ impl Dialect for Mysql {
         ["Lock wait timeout", "NOWAIT is set", "Deadlock found", "Failed to read auto-increment"]
             .iter()
             .any(|words| error.to_string().contains(words))
+    }
+
+    /// A right may come through a role, which the catalog doesn't show, so only the server can tell that one is lacking.
+    fn explained(&self, error: Error, table: &str) -> Error {
+        let message = error.to_string();
+        match message.split_once(';') {
+            Some((refusal, _)) if refusal.contains(" denied ") => Error::database(format!(
+                "{refusal}; grant this user TRIGGER and SELECT on {table}, LOCK TABLES and CREATE on the database, \
+                 and SELECT, INSERT and DELETE on outpour_captures, or connect as the database's owner"
+            )),
+            _ => error,
+        }
     }
 
     /// It never waits for a row, or the server might end the deadlock by failing the writer.

@@ -10,10 +10,20 @@ select json_object(
       and not exists (select 1 from information_schema.user_privileges
                       where privilege_type = 'SUPER' and replace(grantee, '''', '') = current_user()),
     'SUPER, which triggers need beside a binary log unless the server sets log_bin_trust_function_creators', null),
+  'hides_triggers', json_extract(if(exists (
+    select 1 from information_schema.user_privileges
+    where privilege_type = 'TRIGGER' and replace(grantee, '''', '') = current_user()) or exists (
+    select 1 from information_schema.schema_privileges p
+    where privilege_type = 'TRIGGER' and replace(grantee, '''', '') = current_user()
+      and replace(p.table_schema, char(92 using utf8mb4), '') = database()) or exists (
+    select 1 from information_schema.table_privileges p
+    where privilege_type = 'TRIGGER' and replace(grantee, '''', '') = current_user()
+      and p.table_schema = database() and p.table_name = :name), 'false', 'true'), '$'),
   'backfill_needs_primary_key', json_extract('true', '$'),
   'columns', json_extract((
     select concat('[', group_concat(json_object('name', column_name, 'number', ordinal_position,
-      'type', convert(data_type using utf8mb4), 'not_null', json_extract(if(is_nullable = 'NO', 'true', 'false'), '$'))
+      'type', convert(data_type using utf8mb4), 'not_null', json_extract(if(is_nullable = 'NO', 'true', 'false'), '$'),
+      'invisible', json_extract(if(locate('INVISIBLE', extra), 'true', 'false'), '$'))
       order by ordinal_position), ']')
     from information_schema.columns where table_schema = database() and table_name = :name), '$'),
   'primary_key', json_extract((

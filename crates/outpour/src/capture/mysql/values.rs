@@ -64,33 +64,49 @@ impl Values<'_> {
         }
     }
 
+    /// A column's type may change under a trigger, so the declared one counts only while the value is still of its kind.
     fn in_row(&self, row: &str, name: &str) -> String {
         let value = format!("{row}.{}", self.identifier(name));
-        let mut text = format!("convert({value} using utf8mb4)");
-        // Arithmetic would make 0 of a column that has since become text.
-        let plus = |zero| format!("if(charset({value}) = 'binary', convert({value} + {zero} using utf8mb4), {text})");
-        match self.declared_type(name) {
-            // By itself it is shown with only six digits.
-            "float" => text = plus("0e0"),
-            "bit" => text = plus("0"),
-            _ => {}
-        }
+        let text = format!("convert({value} using utf8mb4)");
+        let (quoted, dated) = (format!("json_quote({text})"), format!("json_quote(replace({text}, ' ', 'T'))"));
+        // Only numbers and times have this coercibility.
+        let unless_text = |json: String| format!("if(coercibility({value}) = 5, {json}, {quoted})");
         let json = match self.family(name) {
-            // The checks keep the JSON valid if the column's type changes.
             Family::Number | Family::Bits => {
-                format!("if({text} regexp '^-?(0|[1-9][0-9]*)([.][0-9]+)?(e-?[0-9]+)?$', {text}, json_quote({text}))")
+                // By itself a float is shown with only six digits.
+                let digits = if self.declared_type(name) == "float" {
+                    format!("convert({value} + 0e0 using utf8mb4)")
+                } else {
+                    text
+                };
+                let is_number = format!("{digits} regexp '^-?[0-9]+([.][0-9]+)?(e-?[0-9]+)?$'");
+                // ZEROFILL's zeros aren't JSON.
+                unless_text(format!("if({is_number}, regexp_replace({digits}, '^0+(?=[0-9])', ''), {quoted})"))
             }
-            Family::Json => format!("if(json_valid({text}), {text}, json_quote({text}))"),
-            Family::Binary => format!(r#"'"\\x' || lower(hex({value})) || '"'"#),
-            Family::Instant => format!(
-                r#"'"' || coalesce(replace(cast('1970-01-01' as datetime(6))
-          + interval unix_timestamp({value}) * 1000000 microsecond, ' ', 'T'), {text}) || 'Z"'"#
-            ),
-            Family::DateTime => format!("json_quote(replace({text}, ' ', 'T'))"),
-            Family::Choice | Family::Text => format!("json_quote({text})"),
+            Family::Json => format!("if(json_valid({text}), {text}, {quoted})"),
+            // The zero timestamp is no instant.
+            Family::Instant => unless_text(format!(
+                r#"if(unix_timestamp({value}) > 0, '"' || replace(cast('1970-01-01' as datetime(6))
+          + interval unix_timestamp({value}) * 1000000 microsecond, ' ', 'T') || 'Z"', {dated})"#
+            )),
+            Family::DateTime => unless_text(dated),
+            Family::Binary | Family::Choice | Family::Text => quoted,
         };
-        format!("(convert(if({value} is null, 'null', {json}) using utf8mb4) collate utf8mb4_bin)")
+        let mut bytes = format!(r#"'"\\x' || lower(hex(concat({value}))) || '"'"#);
+        if self.family(name) == Family::Bits {
+            bytes = format!("if(coercibility(coalesce({value}, 0)) = 5, conv(hex({value}), 16, 10), {bytes})");
+        }
+        format!(
+            "(case when {value} is null then 'null' when {} then convert({bytes} using utf8mb4)
+        else convert({json} using utf8mb4) end collate utf8mb4_bin)",
+            holds_bytes(&value)
+        )
     }
+}
+
+/// Without `concat`, numbers and JSON would count too.
+pub(super) fn holds_bytes(value: &str) -> String {
+    format!("charset(concat({value})) = 'binary'")
 }
 
 impl Spelling for Values<'_> {

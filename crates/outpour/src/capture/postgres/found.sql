@@ -1,5 +1,9 @@
 select json_build_object(
   'definition', substring(prosrc from '-- definition: ([^\n]*)')::json,
+  'origin', (select substring(prosrc from 'origin constant jsonb := ''([^'']*)')::json from pg_proc
+             where pronamespace = n.oid and proname = (p.proname || '_columns')::name),
+  'refuses_writers', exists (select from pg_proc where pronamespace = n.oid and proname = (p.proname || '_row')::name
+                               and not has_function_privilege('public', oid, 'execute')),
   'powerless_owner', case when not has_column_privilege(proowner, 'outpour.events', 'type', 'insert')
     then pg_get_userbyid(proowner) end,
   'triggers', array(
@@ -14,4 +18,5 @@ select json_build_object(
       and not starts_with(theirs.tgname, '!outpour_'))
 )::text
 from pg_proc p join pg_namespace n on n.oid = pronamespace
-where nspname = 'outpour' and proname ~ '^(capture|adoption)_[0-9a-f]{12}$'
+-- With a prefix each, so that the index serves.
+where nspname = 'outpour' and (proname ~ '^capture_[0-9a-f]{12}$' or proname ~ '^adoption_[0-9a-f]{12}$')

@@ -1,11 +1,21 @@
-//! The body of a trigger function. It reads columns by name, and falls back on dynamic SQL when they have changed.
+//! The functions behind the triggers. They read columns by name, and fall back on dynamic SQL when those have changed.
+//!
+//! An `AFTER` trigger fires when its statement ends, and so after those of any statement that ran inside that one. But its
+//! `WHEN` condition is tested as soon as the row is written. So it is the condition that records a row, in the true order.
 
 use super::{Postgres, dollar_quoted};
 use crate::capture::{
     definition::{Changes, Definition, Outbox, Shape},
-    dialect::{Column, Table},
+    dialect::Table,
     events::{KEY, Spelling, VERBS, fill},
 };
+
+/// What calls a function.
+#[derive(Clone, Copy)]
+pub(super) enum Caller {
+    Trigger,
+    Condition,
+}
 
 /// What differs between a capture's function and an adoption's.
 struct Parts {
@@ -17,28 +27,81 @@ struct Parts {
 }
 
 impl Postgres {
-    pub(super) fn body(&self, definition: &Definition, table: &Table) -> String {
+    pub(super) fn body(&self, definition: &Definition, table: &Table, caller: Caller) -> String {
         let parts = match &definition.shape {
             Shape::Changes(changes) => self.for_changes(changes),
             Shape::Outbox(outbox) => self.for_outbox(outbox),
         };
-        let each = |part: &dyn Fn(&Column) -> String| definition.reads.iter().map(part).collect::<Vec<_>>().join(", ");
+        let (heading, guard) = match caller {
+            Caller::Trigger => (format!("-- definition: {}\n", definition.json()), include_str!("trigger_guard.sql")),
+            Caller::Condition => (String::new(), include_str!("condition_guard.sql")),
+        };
+        let columns = self.columns_function(definition);
+        let home = format!("({columns} ->> 'table')::oid");
+        let is_ours = format!("(tg_relid = {home} or pg_partition_root(tg_relid) = {home})");
+        let is_trusted = format!(
+            "pg_get_userbyid(relowner) = {} or pg_has_role(relowner, current_user, 'member')",
+            self.literal(&table.owner)
+        );
+        let guard = fill(
+            guard,
+            &[
+                ("columns", &columns),
+                ("is_ours", &is_ours),
+                ("is_trusted", &is_trusted),
+                ("table", &self.literal(&table.name)),
+            ],
+        );
+        let names: serde_json::Value = definition.reads.iter().map(|column| &*column.name).collect();
+        // A capture must show no column that wasn't chosen. In an outbox table, the name says what the application puts there.
+        let (names_hold, candidates) = match definition.shape {
+            Shape::Changes(_) => {
+                (format!("{columns} -> 'names' = {}", self.literal(&names.to_string())), "wanted.name_now")
+            }
+            Shape::Outbox(_) => ("true".into(), "wanted.name, wanted.name_now"),
+        };
+        let ask_for_names = format!("select array(select jsonb_array_elements_text({columns} -> 'names'))");
         fill(
             include_str!("function.sql"),
             &[
-                ("definition", &definition.json()),
+                ("heading", &heading),
+                ("columns", &columns),
+                ("names_hold", &names_hold),
+                ("candidates", candidates),
                 ("variables", parts.variables),
-                ("oid", &format!("'{}'::oid", table.oid)),
-                ("identity", &self.literal(&table.identity)),
-                ("table", &self.literal(&table.name)),
-                ("owner", &self.literal(&table.owner)),
+                ("guard", &guard),
                 ("prepare", parts.prepare),
-                ("names", &format!("array[{}]", each(&|column| self.literal(&column.name)))),
-                ("numbers", &format!("array[{}]", each(&|column| column.number.to_string()))),
                 ("read", &parts.read),
+                ("ask_for_names", &self.literal(&ask_for_names)),
+                ("names", &self.names(definition)),
                 ("record", &parts.record),
             ],
         )
+    }
+
+    /// Creates the function that says where the table is now, and what its columns are called.
+    pub(super) fn create_columns_function(&self, definition: &Definition, table: &Table) -> String {
+        let (table, names) = (self.literal(&table.name), self.names(definition));
+        let create = format!(
+            "create function {} returns jsonb language plpgsql immutable set search_path = pg_catalog, pg_temp as ",
+            self.columns_function(definition)
+        );
+        let body = fill(include_str!("columns.sql"), &[("table", &table), ("names", &names)]);
+        let block = fill(
+            include_str!("origin.sql"),
+            &[
+                ("table", &table),
+                ("names", &names),
+                ("create", &self.literal(&create)),
+                ("body", &dollar_quoted(&body)),
+            ],
+        );
+        format!("do {};\n", dollar_quoted(&block))
+    }
+
+    fn names(&self, definition: &Definition) -> String {
+        let names: Vec<_> = definition.reads.iter().map(|column| self.literal(&column.name)).collect();
+        format!("array[{}]", names.join(", "))
     }
 
     fn for_changes(&self, changes: &Changes) -> Parts {
@@ -99,12 +162,13 @@ impl Postgres {
         let values = |row: &str| {
             let text = |name: &str| self.text(&self.column(row, name));
             let plain = |name: &str| {
-                format!("regexp_replace(left({}, 255), {}, ' ', 'g')", text(name), self.literal(r"[\x01-\x1f\x7f]"))
+                let (text, controls) = (self.header_text(outbox, row, name), self.literal(r"[\x01-\x1f\x7f]"));
+                format!("regexp_replace(left({text}, 255), {controls}, ' ', 'g')")
             };
             let header = |(name, column)| format!("{}, {}", self.literal(name), plain(column));
             let headers: Vec<_> = outbox.headers().map(header).collect();
             [
-                ("row_id", text(&outbox.id)),
+                ("row_id", self.header_text(outbox, row, &outbox.id)),
                 (
                     "event_type",
                     format!(

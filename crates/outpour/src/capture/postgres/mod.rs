@@ -1,15 +1,16 @@
-//! Capture on PostgreSQL: for each table one function in the outbox's schema, which also holds the definition.
+//! Capture on PostgreSQL: for each table a few functions in the outbox's schema, one of which holds the definition.
 
 mod function;
 
-use async_trait::async_trait;
+use function::Caller;
 
 use super::{
+    Kind,
     definition::{Changes, Definition, Shape},
-    dialect::{BUSY, Column, Dialect, Found, Table},
+    dialect::{BUSY, Column, Dialect, Found, Queries, Table},
     events::{Spelling, fill},
 };
-use crate::{Result, store::sql::Sql};
+use crate::store::sql::Sql;
 
 /// So that values are written in one way, whatever the writer's session prefers.
 const FORMATS: [&str; 5] = [
@@ -19,6 +20,9 @@ const FORMATS: [&str; 5] = [
     "extra_float_digits = 1",
     "bytea_output = 'hex'",
 ];
+
+/// Named as a trigger's variables are, so that one body serves both.
+const CONDITION_TAKES: &str = "tg_op text, tg_relid oid, old anyelement, new anyelement";
 
 pub(super) struct Postgres {
     /// The outbox's schema, with its dot.
@@ -30,23 +34,38 @@ impl Postgres {
         Self { schema: store.in_schema("outpour.") }
     }
 
-    fn function(&self, definition: &Definition) -> String {
+    fn trigger_function(&self, definition: &Definition) -> String {
         format!("{}{}()", self.schema, definition.id)
+    }
+
+    fn columns_function(&self, definition: &Definition) -> String {
+        format!("{}{}_columns()", self.schema, definition.id)
+    }
+
+    fn condition(&self, definition: &Definition, arguments: &str) -> String {
+        format!("{}{}_row({arguments})", self.schema, definition.id)
     }
 }
 
-#[async_trait]
 impl Dialect for Postgres {
-    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>> {
-        Ok(store.catalog(include_str!("table.sql"), Some(name)).await?.pop())
+    fn queries(&self) -> Queries {
+        Queries { table: include_str!("table.sql"), found: include_str!("found.sql"), needs_list: false }
     }
 
-    async fn found(&self, store: &Sql) -> Result<Vec<Found>> {
-        store.catalog(include_str!("found.sql"), None).await
-    }
-
-    fn renamed<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column> {
-        table.columns.iter().find(|now| now.number == column.number && table.identity == found.definition.identity)
+    /// As `columns.sql` does.
+    fn follow<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column> {
+        let numbered = |number| table.columns.iter().find(|now| Some(now.number) == number);
+        let nth = found.definition.reads.iter().position(|it| it.name == column.name)?;
+        let named = table.column(&column.name);
+        match &found.origin {
+            _ if named.is_some() && found.definition.kind() == Kind::Adoption => named,
+            Some(origin) if origin.identity == table.identity => numbered(*origin.numbers.get(nth)?),
+            Some(origin) if !origin.inherits => {
+                table.columns.iter().take((*origin.ranks.get(nth)?)?).find(|now| now.name == column.name)
+            }
+            None if found.definition.identity == table.identity => numbered(Some(column.number)),
+            _ => named,
+        }
     }
 
     fn misordered(&self, found: &Found, table: &Table) -> Option<String> {
@@ -54,6 +73,7 @@ impl Dialect for Postgres {
             (Shape::Changes(Changes { row_by_row: false, .. }), Some(reason)) => Some(format!(
                 "the table now has {reason}, so without row triggers events may be missed or out of order"
             )),
+            _ if found.origin.is_some() && !found.definition.is_set_based() => None,
             _ => found.earlier_triggers.first().map(|name| {
                 format!("the trigger {name:?} fires first, so events may be out of order until it has a later name")
             }),
@@ -65,28 +85,41 @@ impl Dialect for Postgres {
     }
 
     fn create(&self, definition: &Definition, table: &Table) -> String {
-        let function = self.function(definition);
+        let (function, is_set_based) = (self.trigger_function(definition), definition.is_set_based());
         // A plan that was made for a bulk statement is kept for the small ones, which must not each be compiled.
-        let settings = ["search_path = pg_catalog, pg_temp", "jit = off"].iter().chain(&FORMATS);
-        let mut script = format!(
-            "create function {function} returns trigger language plpgsql security definer\n{}as {};\n\
-             revoke all on function {function} from public;\n",
-            settings.map(|setting| format!("set {setting}\n")).collect::<String>(),
-            dollar_quoted(&self.body(definition, table)),
-        );
-        let is_set_based = matches!(definition.shape, Shape::Changes(Changes { row_by_row: false, .. }));
+        let settings = ["search_path = pg_catalog, pg_temp"].iter().chain(is_set_based.then_some(&"jit = off"));
+        let settings: String = settings.chain(&FORMATS).map(|setting| format!("set {setting}\n")).collect();
+        let create = |function: &str, result, caller| {
+            let body = dollar_quoted(&self.body(definition, table, caller));
+            format!(
+                "create function {function} returns {result} language plpgsql security definer\n{settings}as {body};\n"
+            )
+        };
+        let mut script =
+            self.create_columns_function(definition, table) + &create(&function, "trigger", Caller::Trigger);
         // The one needs this to add a partition, and the other to grant anything on all the schema's functions.
-        let owners = [&table.owner, &table.outbox_owner].map(|role| self.identifier(role));
-        script += &format!("grant execute on function {function} to {};\n", owners.join(", "));
+        let owners = [&table.owner, &table.outbox_owner].map(|role| self.identifier(role)).join(", ");
+        let private = format!("function {function}, {}", self.columns_function(definition));
+        script += &format!("revoke all on {private} from public;\ngrant execute on {private} to {owners};\n");
+        if !is_set_based {
+            let condition = self.condition(definition, CONDITION_TAKES);
+            script += &create(&condition, "boolean", Caller::Condition);
+            script += &format!("grant execute on function {condition} to public;\n");
+        }
         for holder in [&table.name].into_iter().chain(&table.heirs) {
             for &operation in definition.operations() {
-                let level = match operation {
-                    "insert" if is_set_based => "referencing new table as new_rows for each statement",
-                    "update" if is_set_based => {
-                        "referencing old table as old_rows new table as new_rows for each statement"
+                let when = |arguments| format!("for each row when ({})", self.condition(definition, arguments));
+                let level = match (operation, is_set_based) {
+                    ("insert", true) => "referencing new table as new_rows for each statement".into(),
+                    ("update", true) => {
+                        "referencing old table as old_rows new table as new_rows for each statement".into()
                     }
-                    // Deletes always: a statement trigger for one in a WITH can fire after the insert that reuses its key.
-                    _ => "for each row",
+                    // A statement trigger for a delete in a WITH can fire after the insert that reuses its key.
+                    (_, true) => "for each row".into(),
+                    // Whole rows, since a column that a condition names can't be dropped or given another type.
+                    ("insert", _) => when("'INSERT', new.tableoid, new, new"),
+                    ("update", _) => when("'UPDATE', new.tableoid, old, new"),
+                    _ => when("'DELETE', old.tableoid, old, old"),
                 };
                 let name = self.identifier(&definition.trigger(operation));
                 script += &format!(
@@ -98,7 +131,12 @@ impl Dialect for Postgres {
     }
 
     fn drop(&self, definition: &Definition) -> String {
-        format!("drop function if exists {} cascade;\n", self.function(definition))
+        let functions = [
+            self.trigger_function(definition),
+            self.condition(definition, CONDITION_TAKES),
+            self.columns_function(definition),
+        ];
+        format!("drop function if exists {} cascade;\n", functions.join(", "))
     }
 
     fn enclose(&self, _: &[&str], changes: &str) -> String {

@@ -15,7 +15,6 @@ with recursive target as (
 select json_build_object(
   'name', name,
   'bare_name', relname,
-  'oid', t.oid,
   'identity', t.oid || ' on ' || (pg_control_system()).system_identifier,
   'owner', pg_get_userbyid(relowner),
   'outbox_owner', (select pg_get_userbyid(relowner) from pg_class where relname = 'events'

@@ -2,14 +2,11 @@
 //!
 //! Definitions are kept in a table, which outlives the triggers of a table that is rebuilt.
 
-use async_trait::async_trait;
-
 use super::{
     definition::{Changes, Definition, Outbox, Shape},
-    dialect::{Column, Dialect, Found, Table},
+    dialect::{Column, Dialect, Found, Queries, Table},
     events::{Spelling, fill},
 };
-use crate::{Result, store::sql::Sql};
 
 pub(super) struct Sqlite;
 
@@ -36,7 +33,7 @@ impl Sqlite {
     }
 
     fn record_outbox_row(&self, definition: &Definition, outbox: &Outbox) -> String {
-        let text = |name: &str| self.text(&self.column("r", name));
+        let text = |name: &str| self.header_text(outbox, "r", name);
         // SQLite has no regular expressions, so a value with a control character goes as JSON would escape it.
         let plain = |name: &str| {
             fill(
@@ -58,7 +55,7 @@ impl Sqlite {
                     ("id_value", id_value),
                     ("uuid", &[8, 4, 4, 4, 12].map(|digits| "[0-9a-f]".repeat(digits)).join("-")),
                     ("id", &text(&outbox.id)),
-                    ("key", &text(&outbox.key)),
+                    ("key", &self.text(&self.column("r", &outbox.key))),
                     ("fitting_key", &self.fitting_key("event_key")),
                     ("type", &plain(&outbox.event_type)),
                     ("aggregate_type", &plain(&outbox.aggregate_type)),
@@ -72,23 +69,15 @@ impl Sqlite {
     }
 }
 
-#[async_trait]
 impl Dialect for Sqlite {
-    async fn table(&self, store: &Sql, name: &str) -> Result<Option<Table>> {
-        Ok(store.catalog(include_str!("table.sql"), Some(name)).await?.pop())
+    fn queries(&self) -> Queries {
+        Queries { table: include_str!("table.sql"), found: include_str!("found.sql"), needs_list: true }
     }
 
-    async fn found(&self, store: &Sql) -> Result<Vec<Found>> {
-        if self.table(store, "outpour_captures").await?.is_none() {
-            return Ok(Vec::new());
-        }
-        store.catalog(include_str!("found.sql"), None).await
-    }
-
-    fn renamed<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column> {
+    fn follow<'a>(&self, found: &Found, table: &'a Table, column: &Column) -> Option<&'a Column> {
         let is_read =
             |now: &&Column| found.triggers.iter().any(|it| it.sql.contains(&self.aliased("new", now, column)));
-        table.columns.iter().find(is_read)
+        table.columns.iter().find(is_read).or_else(|| table.column(&column.name))
     }
 
     fn misordered(&self, found: &Found, _: &Table) -> Option<String> {
