@@ -15,9 +15,9 @@ use crate::{
 
 const GETTING_STARTED: &str = "\
 To start:
-  outpour demo                                # a shop, a receiver and the dashboard
-  outpour publish events.jsonl --to stdout    # record a file's events in outpour.db, and deliver them
-  outpour run --database postgres://app@localhost/app --to https://example.com/hooks
+  outpour demo
+  outpour publish events.jsonl --to stdout
+  outpour run --database DATABASE_URL --to WEBHOOK_URL
 
 Exit codes: 0 done; 1 failed; 2 bad usage, config or input; 3 recorded, but not all delivered.";
 

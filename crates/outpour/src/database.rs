@@ -221,7 +221,32 @@ impl Database {
     }
 
     pub(crate) fn named(&self, error: Error) -> Error {
-        Error::new(error.kind(), format!("database {self}: {error}"))
+        let message = error.to_string();
+        Error::new(error.kind(), format!("database {self}: {message}{}", advice_on_connecting(&message)))
+    }
+}
+
+/// By their words, since the drivers share no codes, and TLS and the network have none.
+fn advice_on_connecting(message: &str) -> &'static str {
+    let says = |parts: &[&str]| parts.iter().any(|part| message.contains(part));
+    if says(&["Connection refused", "Connection reset", "timed out connecting", "failed to lookup address"]) {
+        "; check that the server is running, and the URL's scheme, host and port"
+    } else if says(&["password missing"]) {
+        "; put it in the URL, as user:password@host, or in PGPASSWORD"
+    } else if says(&["authentication failed", "(using password"]) {
+        "; check the URL's user and password"
+    } else if says(&["pg_hba.conf"]) {
+        "; check the URL's user and sslmode, or allow this client in the server's pg_hba.conf"
+    } else if says(&["UnknownIssuer"]) {
+        "; name the file of the server's CA in the URL, with sslrootcert= or, for MySQL, ssl-ca="
+    } else if says(&["not valid for name"]) {
+        "; the URL's host must be a name that the certificate has"
+    } else if ["database \"", "role \"", "Unknown database"].iter().any(|start| message.starts_with(start))
+        && says(&["does not exist", "Unknown"])
+    {
+        "; create it first, or correct its name"
+    } else {
+        ""
     }
 }
 

@@ -1,5 +1,7 @@
 //! What people get wrong, and input past the limits: the error says what to do, and nothing is changed.
 
+use testkit::{Mysql, Postgres, free_ports};
+
 use crate::shell::Shell;
 
 #[tokio::test]
@@ -65,6 +67,31 @@ async fn a_wrong_argument_is_told_what_is_wanted() {
         ("migrate --database absent/x.db", 1, "check that its directory exists"),
     ] {
         shell.run(arguments).await.exits(code, advice);
+    }
+}
+
+#[tokio::test]
+async fn a_database_that_cannot_be_entered_says_what_to_check() {
+    let (shell, postgres, mysql, [closed]) =
+        (Shell::new(), Postgres::fresh().await, Mysql::fresh().await, free_ports());
+    let mut cases = vec![
+        (postgres.url().replace(&format!(":{}", Postgres::PASSWORD), ""), "or in PGPASSWORD"),
+        (postgres.url() + "?sslmode=disable", "check the URL's user and sslmode"),
+        (postgres.url() + " --grant absent", "create it first"),
+        (format!("mysql://admin@127.0.0.1:{}/absent", mysql.port), "create it first"),
+        (postgres.url() + "_absent", "create it first"),
+    ];
+    for (url, port, verifying) in
+        [(postgres.url(), postgres.port, "sslmode=verify-full"), (mysql.url(), mysql.port, "ssl-mode=VERIFY_IDENTITY")]
+    {
+        cases.extend([
+            (url.replace(&format!(":{port}/"), &format!(":{closed}/")), "check that the server is running"),
+            (url.replace(Postgres::PASSWORD, "wrong"), "check the URL's user and password"),
+            (format!("{url}?{verifying}"), "name the file of the server's CA"),
+        ]);
+    }
+    for (url, advice) in cases {
+        shell.run(&format!("migrate --database {url}")).await.exits(1, advice);
     }
 }
 
