@@ -228,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_file_gives_only_objects_that_are_in_it_or_a_line_that_it_has() {
+    fn nothing_in_a_damaged_file_is_passed_over_in_silence() {
         let mut random = Rng::with_seed(3);
         for _ in 0..2000 {
             let mut file = any_file(&mut random).0.into_bytes();
@@ -238,7 +238,8 @@ mod tests {
                 Err(line) => assert!((1..=line_breaks(&file) + 1).contains(&line)),
                 Ok(records) => {
                     let text = String::from_utf8(file).unwrap();
-                    assert!(records.iter().all(|(_, record)| record.starts_with('{') && text.contains(record)));
+                    let rest = records.iter().fold(text.clone(), |rest, (_, record)| rest.replacen(record, "", 1));
+                    assert!(rest.chars().all(|c| " \t\r\n[],".contains(c)), "{text}");
                 }
             }
         }
