@@ -95,6 +95,35 @@ pub async fn reads_are_whole_and_bounded_as_sizes_jump(outbox: &Outbox) {
     assert_eq!(read_sizes, sizes);
 }
 
+pub async fn long_reads_of_uneven_events_stop_at_their_weight(outbox: &Outbox) {
+    let store = &*outbox.store;
+    let size = |n: i64| if n % 100 < 10 { 20_000 } else { 1 };
+    commit(store, (1..=700).map(|n| event("k", 0).data("1".repeat(size(n))))).await;
+    let within = |all: &[i64], weight| {
+        let before = all.iter().scan(0, |sum, &n| Some(std::mem::replace(sum, *sum + BASE_WEIGHT + size(n))));
+        all[..before.take_while(|&sum| sum < weight).count()].to_vec()
+    };
+    let ranges = Vec::from_iter((0..30).map(|n| (1 + 5 * n, 4 + 5 * n)).chain([(200, 400), (410, i64::MAX)]));
+    let in_ranges = Vec::from_iter(ranges.iter().flat_map(|&(low, high)| low..high.min(701)));
+
+    let mut lease = add_and_claim(store, "d").await.lease;
+    let key = |n: i64| KeyHash(if n <= 300 { n % 100 } else { -1 });
+    let parked = |n| (Seq(n), Row { position: Position(n), key: key(n), state: RowState::Parked, failure: None });
+    save(store, &mut lease, &Save { copy: (1..=700).map(parked).collect(), ..to_head(store, &[]).await }).await;
+    let refill = |key, rows| Refill { key: KeyHash(key), after: Position(50), rows };
+    let refills = Vec::from_iter((-1..120).rev().map(|key| refill(key, if key < 0 { 390 } else { 2 })));
+    let of_keys = Vec::from_iter(refills.iter().flat_map(|it| (51..=700).filter(|&n| key(n) == it.key).take(it.rows)));
+
+    for weight in [70_000, 300_000, 1_000_000, 2_000_000, PLENTY] {
+        let (read, expected) = (scan(store, &ranges, weight).await, within(&in_ranges, weight));
+        assert_eq!((seqs(&read.events), read.cut), (expected, weight != PLENTY));
+        let loaded = store.parked_rows(&lease, &refills, weight).await.unwrap().unwrap();
+        let found = Vec::from_iter(loaded.rows.iter().map(|it| it.seq.0));
+        assert_eq!((found, loaded.cut), (within(&of_keys, weight), weight != PLENTY));
+        assert!(loaded.rows.iter().all(|it| it.event.size() == size(it.seq.0)));
+    }
+}
+
 pub async fn retention_keeps_what_is_young_or_needed(outbox: &Outbox) {
     let store = &*outbox.store;
     let trimmed = async |cutoff| {

@@ -78,7 +78,7 @@ macro_rules! conformance {
             a_key_expires_but_not_while_its_event_is_scheduled);
         tests!(log: events_come_back_as_recorded_and_in_order a_dropped_transaction_records_nothing
             a_reader_notices_another_row_at_its_mark a_read_stops_at_its_weight reads_are_whole_and_bounded_as_sizes_jump
-            retention_keeps_what_is_young_or_needed
+            long_reads_of_uneven_events_stop_at_their_weight retention_keeps_what_is_young_or_needed
             the_relay_keeps_order_through_parking_dead_letters_and_restarts);
         tests!(lanes: a_lease_has_one_holder a_save_needs_the_last_token_and_the_row_at_its_mark
             a_claim_finds_what_was_saved parked_rows_come_back_by_key_and_in_order

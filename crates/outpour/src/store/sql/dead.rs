@@ -19,9 +19,9 @@ use crate::{
 
 /// A query on the dead letters that [`filtered`] picks.
 macro_rules! on_dead {
-    ($columns:expr, $rest:literal) => {
+    (select $columns:expr, $hint:literal, $rest:literal) => {
         sql(concat!(
-            "select ", $columns, " from outpour.parked
+            "select ", $columns, " from outpour.parked ", $hint, "
              where state = 'dead' and failed_at >= :since and failed_at < :until
                and (:destination is null or lane + 0 in (select l.id from outpour.lanes l where destination = :destination))
                and (:reason is null or reason like :reason escape '!')
@@ -30,10 +30,21 @@ macro_rules! on_dead {
             $rest
         ))
     };
+    ($columns:literal, $rest:literal) => {
+        on_dead!(select $columns, "", $rest)
+    };
     ($rest:literal) => {
+        on_dead!(hint "", $rest)
+    };
+    // Left to itself, MariaDB starts each page at the end of the index. And neither server makes a range of a row comparison.
+    ($rest:literal or $on_mysql:literal) => {
+        on_dead!($rest).on_mysql(on_dead!(hint "force index (by_failure)", $on_mysql).sql)
+    };
+    (hint $hint:literal, $rest:literal) => {
         on_dead!(
-            "failed_at, lane, position, (select destination from outpour.lanes l where l.id = lane),
+            select "failed_at, lane, position, (select destination from outpour.lanes l where l.id = lane),
              seq, recorded_at, id, type, key, tenant, attempts, reason",
+            $hint,
             $rest
         )
     };
@@ -69,10 +80,14 @@ pub(super) async fn list(
         ),
         Way::OldestFirst => on_dead!(
             "and (failed_at, lane, position) > (:failed_at, :lane, :position) order by failed_at, lane, position limit :limit"
+            or "and (failed_at > :failed_at or failed_at = :failed_at and (lane > :lane or lane = :lane and position > :position))
+                order by failed_at, lane, position limit :limit"
         ),
         Way::NewestFirst => on_dead!(
             "and (failed_at, lane, position) < (:failed_at, :lane, :position)
              order by failed_at desc, lane desc, position desc limit :limit"
+            or "and (failed_at < :failed_at or failed_at = :failed_at and (lane < :lane or lane = :lane and position < :position))
+                order by failed_at desc, lane desc, position desc limit :limit"
         ),
     };
     // The planner starts from the period's bound, so that has to move along with the page.

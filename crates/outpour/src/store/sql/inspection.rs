@@ -109,14 +109,12 @@ impl Inspection for Sql {
                                                 where seq >= low and seq < high order by seq limit 1) <= :through)"
         ))
         // That log has no gaps, and its planner no ranges that start from another table's row.
+        // Staged events have no number yet, so they count only if `through` is the end.
         .on_mysql(busy_if!(
             "mark < least(:through, (select max(seq) from outpour.events))
-             or exists (select 1 from outpour.open_ranges where lane = :lane and low <= :through)"
+             or exists (select 1 from outpour.open_ranges where lane = :lane and low <= :through)
+             or :through = 9223372036854775807 and (select max(arrival) from outpour_events) is not null"
         ));
-        // Staged events first: one that is moved meanwhile is then found in the log.
-        if through == Seq::END && self.db.staged().await? > 0 {
-            return Ok(false);
-        }
         Ok(self.db.query(busy.bind(":lane", lane).bind(":through", through)).await?.first().optional() == Some(false))
     }
 
@@ -196,13 +194,16 @@ impl Inspection for Sql {
 
     async fn copies(&self, query: &CopyQuery<'_>) -> Result<Vec<Copied>> {
         macro_rules! copies {
-            ($($condition:expr),*) => {
+            (from $tables:literal, $($condition:expr),*) => {
                 sql(concat!(
                     "select seq, recorded_at, id, type, key, tenant, lane, ",
                     parked::row_columns!(),
                     ", (select due from outpour.parked_keys k where k.lane = p.lane and k.key_hash = p.key_hash)
-                     from outpour.parked p where ", $($condition),*
+                     from ", $tables, " where ", $($condition),*
                 ))
+            };
+            ($($condition:expr),*) => {
+                copies!(from "outpour.parked p", $($condition),*)
             };
         }
         macro_rules! soonest {
@@ -221,7 +222,9 @@ impl Inspection for Sql {
                 );
                 self.picking_in_time(query, filter).bind(":low", range.start).bind(":high", range.end).bind(":limit", limit)
             }
-            CopyQuery::Of(seqs) => copies!("seq = @seq").given("@seq", seqs, |seq| *seq),
+            CopyQuery::Of(seqs) => copies!("seq = @seq")
+                .on_mysql(copies!(from "{given} straight_join outpour.parked p force index (by_seq)", "seq = @seq").sql)
+                .given("@seq", seqs, |seq| *seq),
             CopyQuery::Pending { lane, after, limit } => {
                 copies!("lane = :lane and position > :after and state <> 'dead' order by position limit :limit")
                     .bind(":lane", lane)

@@ -131,7 +131,8 @@ impl Log for Sql {
 
     async fn scan(&self, mark: Seq, ranges: &[Range<Seq>], weight: usize) -> Result<Scan> {
         if let Some(last) = ranges.last() {
-            self.db.unstage(Reach::Read { below: last.end, weight }).await?;
+            let below = last.end.min(Seq(last.start.0.saturating_add_unsigned(rows_in(weight) as u64)));
+            self.db.unstage(Reach::Read { below, weight }).await?;
         }
         let guess = self.forecast.guess(weight);
         let mut scan = self.scan_by(guess, mark, ranges, weight).await?;

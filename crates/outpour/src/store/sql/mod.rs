@@ -14,6 +14,8 @@ mod log;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
 mod parked;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod registry;

@@ -105,9 +105,12 @@ pub(super) async fn rows(store: &Sql, lease: &Lease, keys: &[Refill], weight: us
         "where lane = :lane and state = 'parked' and (key_hash, position) > (@key, @after) and key_hash <= @key
          order by key_hash, position limit @rows"
     ))
-    .on_mysql(select_stored!(
-        "force index (by_key) where lane = :lane and state = 'parked' and key_hash = @key and position > @after
-         order by position limit @rows"
+    .on_mysql(concat!(
+        select_stored!(
+            "force index (by_key) where lane = :lane and state = 'parked' and key_hash = @key and position > @after
+             order by position limit @rows;"
+        ),
+        select_stored!("force index (primary) where lane = :lane and position in ({picked})")
     ))
     .given("@key", keys, |refill| refill.key)
     .given("@after", keys, |refill| refill.after)

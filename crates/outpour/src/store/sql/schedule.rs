@@ -27,6 +27,8 @@ pub(super) struct ScheduleSql {
     pub take_turn: &'static str,
     /// Locks and returns a batch, without rows that another transaction has locked.
     pub due_batch: &'static str,
+    /// Its limits, of which the next is tried only while the batch has room.
+    pub limits: &'static [usize],
     /// Returns a row if it has cancelled `:id`. A role that may only emit must be able to run it.
     pub cancel: &'static str,
     /// Makes the transaction give up at once on an idempotency key that another one holds.
@@ -52,6 +54,7 @@ macro_rules! due_batch {
 pub(super) const POSTGRES: ScheduleSql = ScheduleSql {
     take_turn: "select 1 from outpour.meta for update skip locked",
     due_batch: due_batch!("for update skip locked"),
+    limits: &[BATCH],
     cancel: "select 1 where outpour.cancel(:id)",
     be_impatient: Some("set local lock_timeout = '20ms'; set local idle_in_transaction_session_timeout = '5s'"),
     be_patient: None,
@@ -64,6 +67,8 @@ pub(super) const MYSQL: ScheduleSql = ScheduleSql {
     // It locks every row that it reads, so it mustn't sort.
     due_batch: "select due, number, size from outpour.scheduled force index (by_due)
                 where due <= {now} order by due, number limit :batch for update skip locked",
+    // To tell a row's size, MariaDB reads its payload.
+    limits: &[8, 100, BATCH],
     cancel: concat!(crate::produce::emit::cancel_on_mysql!(":id"), "; select 1 from dual where row_count() > 0"),
     // MySQL can't wait less than a second.
     be_impatient: Some("set wait_timeout = 5, innodb_lock_wait_timeout = 1 /*M! , innodb_lock_wait_timeout = 0 */"),
@@ -77,6 +82,7 @@ pub(super) const MYSQL: ScheduleSql = ScheduleSql {
 pub(super) const SQLITE: ScheduleSql = ScheduleSql {
     take_turn: "select 1",
     due_batch: due_batch!(""),
+    limits: &[BATCH],
     cancel: "delete from outpour.scheduled where id = :id returning 1",
     be_impatient: None,
     be_patient: None,
@@ -119,8 +125,13 @@ impl Schedule for Sql {
         let mut batch: Vec<(Moment, i64, usize)> = Vec::new();
         // One at a time, or a later batch could reach the log first.
         if !transaction.run(sql(own.take_turn)).await?.rows.is_empty() {
-            let due = transaction.run(sql(own.due_batch).bind(":batch", BATCH)).await?;
-            batch = due.map(|cells| Ok((cells.required()?, cells.required()?, cells.required()?)))?;
+            for &limit in own.limits {
+                let due = transaction.run(sql(own.due_batch).bind(":batch", limit)).await?;
+                batch = due.map(|cells| Ok((cells.required()?, cells.required()?, cells.required()?)))?;
+                if batch.len() < limit || batch.iter().map(|(.., size)| size).sum::<usize>() >= BATCH_BYTES {
+                    break;
+                }
+            }
         }
         let mut bytes = 0;
         batch.retain(|(.., size)| {
@@ -174,9 +185,16 @@ impl Schedule for Sql {
             return Ok(false);
         }
         let delete = sql("delete from outpour.idempotency_keys where {rowid} in (
-                            select {rowid} from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch)")
-.on_mysql("delete from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch");
-        self.db.write(delete.bind(":cutoff", cutoff).bind(":batch", BATCH), Vec::new(), Synced::Later).await?;
-        Ok(true)
+                            select {rowid} from outpour.idempotency_keys where kept_from < :cutoff order by kept_from limit :batch)
+                          returning 1")
+        // Waiting for a key that a repeat has locked could deadlock with the application.
+        .on_mysql(
+            "delete gone from (select tenant, idempotency_key from outpour.idempotency_keys force index (by_age)
+                               where kept_from < :cutoff order by kept_from limit :batch for update skip locked) expired
+             straight_join outpour.idempotency_keys gone force index (primary)
+               on gone.tenant = expired.tenant and gone.idempotency_key = expired.idempotency_key returning 1",
+        );
+        let delete = delete.bind(":cutoff", cutoff).bind(":batch", BATCH);
+        Ok(!self.db.write(delete, Vec::new(), Synced::Later).await?.rows.is_empty())
     }
 }

@@ -65,7 +65,7 @@ impl Dialect for Mysql {
     }
 
     async fn prepare(&self) -> Result<()> {
-        let mut session = Session::start(&self.0).await?;
+        let session = Session::start(&self.0).await?;
         let limit = session.max_allowed_packet();
         session.hand_back();
         if limit < SMALLEST_PACKET_LIMIT {
@@ -90,20 +90,10 @@ impl Dialect for Mysql {
             let rows = transaction.run(guard).await?;
             return transaction.commit().await.map(|()| rows);
         }
-        // Sent whole, so that a relay which freezes holds no lock.
-        let template = Template::of(&guard);
-        let mut script = vec![BRIEF.into(), "start transaction".into()];
-        let start = script.len();
-        script.extend(template.render(Guarded::No));
-        let of_guard = start..script.len();
-        script.push("set @passed = row_count() > 0".into());
-        script.extend(then.iter().flat_map(|statement| Template::of(statement).render(Guarded::Yes)));
-        script.extend(["commit".into(), AT_REST.into()]);
-
         let mut session = Session::start(&self.0).await?;
-        let mut answers = session.run(&script).await?;
+        let rows = write(&mut session, guard, then).await?;
         session.hand_back();
-        Ok(rows_of(&template, answers.drain(of_guard)))
+        Ok(rows)
     }
 
     async fn begin(&self) -> Result<Box<dyn Transaction>> {
@@ -118,12 +108,25 @@ impl Dialect for Mysql {
     }
 
     async fn unstage(&self, reach: Reach) -> Result<()> {
-        match staging::move_to_log(self, reach).await {
+        match staging::move_to_log(&self.0, reach).await {
             // The log of a replica can still be looked at.
             Err(error) if error.kind() == ErrorKind::ReadOnly => Ok(()),
             result => result,
         }
     }
+}
+
+/// Sent whole, so that a relay which freezes holds no lock.
+async fn write(session: &mut Session, guard: Statement, then: Vec<Statement>) -> Result<Rows> {
+    let template = Template::of(&guard);
+    let mut script = vec![BRIEF.into(), "start transaction".into()];
+    let start = script.len();
+    script.extend(template.render(Guarded::No));
+    let of_guard = start..script.len();
+    script.push("set @passed = row_count() > 0".into());
+    script.extend(then.iter().flat_map(|statement| Template::of(statement).render(Guarded::Yes)));
+    script.extend(["commit".into(), AT_REST.into()]);
+    Ok(rows_of(&template, session.run(&script).await?.drain(of_guard)))
 }
 
 fn rows_of(template: &Template<'_>, answers: impl Iterator<Item = Answer>) -> Rows {

@@ -6,6 +6,8 @@ use crate::store::sql::statement::{Statement, Value};
 
 /// Given rows that one statement takes, which keeps it well below `max_allowed_packet`.
 const ROWS_AT_ONCE: usize = 1000;
+/// MariaDB turns a list of a thousand into a join.
+const PICKED_AT_ONCE: usize = 500;
 
 const MARKS: [(&str, &str); 10] = [
     ("outpour.events", "outpour_log"),
@@ -54,21 +56,62 @@ impl<'a> Template<'a> {
         self.statement.on_mysql.unwrap_or(self.statement.sql).contains("returning 1")
     }
 
-    /// Selects only the weight, which reads no payload.
-    pub fn only_weight(&self) -> Self {
-        let (columns, rest) = self.sql.split_once(" as weight").unwrap_or_default();
-        Self { sql: format!("select {}{rest}", columns.rsplit(',').next().unwrap_or_default()), ..*self }
+    pub fn given_rows(&self) -> usize {
+        self.statement.given.first().map_or(1, |(_, column)| column.len())
     }
 
-    /// The query for one given row, with another limit.
-    pub fn first_rows(&self, nth: usize, limit: usize) -> String {
-        let unlimited = self.sql.rsplit_once("limit ").filter(|(_, rest)| !rest.contains(')')).map(|(sql, _)| sql);
-        format!("{} limit {limit}", self.fill(unlimited.unwrap_or(&self.sql), nth..nth + 1, Guarded::No))
+    pub fn reads_size(&self) -> bool {
+        self.sql.contains("size as weight")
+    }
+
+    /// Selects only the first column and the weight. `None` if it has no payloads anyway.
+    pub fn without_payloads(&self) -> Option<Self> {
+        let (columns, rest) =
+            self.sql.split_once(" as weight").filter(|(columns, _)| columns.contains("data_bytes"))?;
+        Some(Self { sql: format!("select {},{}{rest}", self.first_column(), columns.rsplit(',').next()?), ..*self })
+    }
+
+    fn first_column(&self) -> &str {
+        self.sql.trim_start_matches("select ").split(',').next().unwrap_or_default()
+    }
+
+    /// The query up to its limit, and that.
+    fn split_at_limit(&self) -> (&str, &str) {
+        let query = self.sql.split(';').next().unwrap_or_default();
+        query.rsplit_once("limit ").filter(|(_, limit)| !limit.contains(')')).unwrap_or((query, ""))
+    }
+
+    /// The most rows that the query can give for one given row.
+    pub fn most_rows(&self, nth: usize) -> usize {
+        let number = |name: &str| self.fill(name, nth..nth + 1, Guarded::No).trim().parse::<usize>().ok();
+        let span = number("@high").zip(number("@low")).map(|(high, low)| high.saturating_sub(low));
+        [number(self.split_at_limit().1), span].into_iter().flatten().min().unwrap_or(usize::MAX)
+    }
+
+    /// The query for one given row, with another limit, and only for rows whose first column is above `after`.
+    pub fn some_rows(&self, nth: usize, after: Option<i64>, limit: usize) -> String {
+        let mut query = self.fill(self.split_at_limit().0, nth..nth + 1, Guarded::No);
+        if let Some((after, at)) = after.zip(query.rfind("order by")) {
+            query.insert_str(at, &format!("and {} > {after} ", self.first_column()));
+        }
+        format!("{query} limit {limit}")
+    }
+
+    /// Whether a second query follows, which finds the same rows by a list of their first columns, `{picked}`.
+    pub fn can_pick(&self) -> bool {
+        self.sql.contains("{picked}")
+    }
+
+    /// That query. Its rows come in any order.
+    pub fn picked_rows(&self, picked: impl Iterator<Item = i64>) -> Option<Vec<String>> {
+        let query = self.fill(self.sql.split_once(';').filter(|_| self.can_pick())?.1, 0..1, Guarded::No);
+        let picked = Vec::from_iter(picked.map(|number| number.to_string()));
+        Some(picked.chunks(PICKED_AT_ONCE).map(|some| query.replace("{picked}", &some.join(","))).collect())
     }
 
     /// With `{given}` it runs for many given rows at once, and otherwise once for each.
     pub fn render(&self, guarded: Guarded) -> Vec<String> {
-        let count = self.statement.given.first().map_or(1, |(_, column)| column.len());
+        let count = self.given_rows();
         let step = if self.sql.contains("{given}") { ROWS_AT_ONCE } else { 1 };
         let chunks = (0..count).step_by(step).map(|start| start..count.min(start + step));
         chunks.flat_map(|rows| self.sql.split(';').map(move |sql| self.fill(sql, rows.clone(), guarded))).collect()

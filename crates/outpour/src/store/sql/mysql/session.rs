@@ -1,26 +1,23 @@
-//! The pool of connections to one database, and a connection in use.
+//! Connections to MySQL or MariaDB, and one in use.
 
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleError, RecycleResult};
+use deadpool::managed::{self, Metrics, Pool, RecycleError, RecycleResult};
 use mysql_async::{Column, Conn, Row, prelude::Queryable};
 use tokio::time::timeout;
 
 use super::address::Address;
 use crate::{
     Error, ErrorKind, Result,
-    store::sql::statement::{Cells, Value},
+    store::sql::{
+        pool::{self, CONNECT_TIMEOUT, Loan, MAX_IDLE, SUSPICIOUS},
+        statement::{Cells, Value},
+    },
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_IDLE: Duration = Duration::from_secs(30);
 /// The driver can't tell that an idle connection was closed, so after this long it is tried before it is used.
 const TRUSTED_IDLE: Duration = Duration::from_millis(500);
-/// A connection that is given up after this long has probably gone silent, and the idle ones with it.
-const SUSPICIOUS: Duration = Duration::from_secs(2);
-/// The driver never shrinks its buffer, so a connection that has carried a larger value is closed.
-const WIDEST_VALUE: usize = 4 << 20;
 /// Statements are sent together up to this size.
 const PACKET: usize = 1 << 20;
 /// The character set of numbers and blobs.
@@ -33,11 +30,11 @@ const SETTINGS: &str = "set names utf8mb4;
         sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615, group_concat_max_len = 1048576,
         innodb_lock_wait_timeout = 2, lock_wait_timeout = 10, wait_timeout = 60
         /*M! , sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_CREATE_USER' */";
+/// It would fail a statement that both reads and locks. Some builds don't have it.
+const NO_SNAPSHOT_ISOLATION: &str = "/*M! set innodb_snapshot_isolation = off */";
 
 pub(super) fn pool(address: Address) -> Result<Pool<Address>> {
-    let connections = address.connections;
-    // The latest first, so that those which a quiet relay doesn't need grow old and are closed.
-    Pool::builder(address).max_size(connections).queue_mode(QueueMode::Lifo).build().map_err(Error::invalid)
+    pool::new(address.connections, address)
 }
 
 pub(super) struct Connection {
@@ -54,6 +51,7 @@ impl managed::Manager for Address {
         let connecting = async {
             let mut driver = self.connect().await?;
             driver.query_drop(SETTINGS).await?;
+            driver.query_drop(NO_SNAPSHOT_ISOLATION).await.ok();
             let max_allowed_packet = driver.query_first("select @@max_allowed_packet").await?.unwrap_or_default();
             Ok(Connection { driver, max_allowed_packet, idle_since: Instant::now() })
         };
@@ -114,46 +112,30 @@ pub(super) struct Answer {
     pub affected: u64,
 }
 
-/// A connection in use. Unless it is handed back, as after an error or when a call is cancelled, it is closed, and its
-/// transaction with it. After a failover, the next connection may lead to the primary.
-pub(super) struct Session {
-    connection: Option<Object<Address>>,
-    started: Instant,
-    /// It is not to be used again.
-    spoilt: bool,
-}
+/// It isn't handed back after an error. So after a failover, the next connection may lead to the primary.
+pub(super) struct Session(Loan<Address>);
 
 impl Session {
     pub async fn start(pool: &Pool<Address>) -> Result<Self> {
-        let connection = match pool.get().await {
-            Ok(connection) => Some(connection),
-            Err(PoolError::Backend(error)) => return Err(error),
-            Err(error) => return Err(Error::database(error)),
-        };
-        pool.retain(|connection, _| connection.idle_since.elapsed() < MAX_IDLE);
-        Ok(Self { connection, started: Instant::now(), spoilt: false })
+        Loan::take(pool).await.map(Self)
     }
 
-    fn connection(&mut self) -> &mut Connection {
-        self.connection.as_mut().expect("only taken when the session ends")
-    }
-
-    pub fn max_allowed_packet(&mut self) -> usize {
-        self.connection().max_allowed_packet
+    pub fn max_allowed_packet(&self) -> usize {
+        self.0.max_allowed_packet
     }
 
     pub fn hand_back(mut self) {
-        self.connection().idle_since = Instant::now();
-        drop(self.connection.take().filter(|_| self.spoilt).map(Object::take));
+        self.0.idle_since = Instant::now();
+        self.0.hand_back();
     }
 
     pub async fn execute(&mut self, script: &str) -> Result<()> {
-        self.connection().driver.query_drop(script).await.map_err(explain)
+        self.0.driver.query_drop(script).await.map_err(explain)
     }
 
     pub async fn execute_with(&mut self, statement: &str, values: Vec<mysql_async::Value>) -> Result<()> {
-        self.spoilt |= values.iter().any(is_wide);
-        self.connection().driver.exec_drop(statement, values).await.map_err(explain)
+        self.0.has_carried(widest(&values));
+        self.0.driver.exec_drop(statement, values).await.map_err(explain)
     }
 
     /// Runs single statements, in as few round trips as their size allows, up to the first that fails.
@@ -166,37 +148,27 @@ impl Session {
 
     /// Like [`Session::run`], but hands over each row as it comes, with its statement's index. Returns the affected rows.
     pub async fn stream(&mut self, statements: &[String], mut take: impl FnMut(usize, Cells)) -> Result<Vec<u64>> {
-        let (mut affected, mut has_wide) = (Vec::with_capacity(statements.len()), false);
+        let (mut affected, mut carried) = (Vec::with_capacity(statements.len()), 0);
         while let rest @ [_, ..] = &statements[affected.len()..] {
             let sizes = rest.iter().scan(0, |size, statement| Some(std::mem::replace(size, *size + statement.len())));
             let packet = &rest[..sizes.take_while(|&before| before < PACKET).count()];
-            let mut results = self.connection().driver.query_iter(packet.join(";")).await.map_err(explain)?;
+            let mut results = self.0.driver.query_iter(packet.join(";")).await.map_err(explain)?;
             for _ in packet {
                 let count = results.affected_rows();
                 while let Some(row) = results.next().await.map_err(explain)? {
-                    has_wide |= (0..row.len()).filter_map(|index| row.as_ref(index)).any(is_wide);
+                    carried = carried.max(widest((0..row.len()).filter_map(|index| row.as_ref(index))));
                     take(affected.len(), cells(row));
                 }
                 affected.push(count);
             }
         }
-        self.spoilt |= has_wide;
+        self.0.has_carried(carried);
         Ok(affected)
     }
 }
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            let pool = Object::pool(&connection).filter(|_| self.started.elapsed() >= SUSPICIOUS);
-            drop(Object::take(connection));
-            pool.into_iter().for_each(|pool| drop(pool.retain(|_, _| false)));
-        }
-    }
-}
-
-fn is_wide(value: &mysql_async::Value) -> bool {
-    matches!(value, mysql_async::Value::Bytes(bytes) if bytes.len() > WIDEST_VALUE)
+fn widest<'a>(values: impl IntoIterator<Item = &'a mysql_async::Value>) -> usize {
+    values.into_iter().map(|value| value.bin_len() as usize).max().unwrap_or(0)
 }
 
 fn cells(row: Row) -> Cells {

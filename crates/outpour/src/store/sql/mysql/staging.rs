@@ -3,17 +3,19 @@
 //! Producers' numbers there have gaps that nothing can prove dead. So nobody keeps a place in that table: a move takes the
 //! first rows that are committed, gives them the log's next numbers, and deletes them.
 
-use super::{render::as_text, session::Session};
+use deadpool::managed::Pool;
+
+use super::{address::Address, read::read, render::as_text, session::Session, write};
 use crate::{
     Error, Result,
     engine::{BASE_WEIGHT, Seq},
     store::sql::{
-        dialect::{Dialect, Reach, Synced},
-        statement::{Statement, Value, sql},
+        dialect::{Dialect, Reach},
+        statement::{Rows, Statement, Value, sql},
     },
 };
 
-const ROWS_IN_A_MOVE: usize = 2000;
+/// Several reads' worth, since each move must first pass over the rows that are deleted but not yet purged.
 const WEIGHT_OF_A_MOVE: usize = 16 << 20;
 /// So many consecutive rows are quicker to move as a range.
 const SHORTEST_RUN: usize = 32;
@@ -71,42 +73,57 @@ pub(super) async fn estimate(db: &dyn Dialect) -> Result<i64> {
     Ok(db.query(span).await?.first().optional().unwrap_or(0))
 }
 
-pub(super) async fn move_to_log(db: &dyn Dialect, reach: Reach) -> Result<()> {
+pub(super) async fn move_to_log(pool: &Pool<Address>, reach: Reach) -> Result<()> {
     let (below, mut weight_left, mut last_arrival) = match reach {
         Reach::Read { below, weight } => (below, weight, Some(i64::MAX)),
         Reach::All => (Seq::END, usize::MAX, None),
     };
     loop {
-        // One snapshot, in order, and no locks. If it has an event, it has all that committed before that one was emitted.
-        let head = sql("select seq, (select max(arrival) from outpour_events) from outpour_log_head");
-        let waiting = sql("select arrival, size from outpour_events order by arrival limit :rows");
-        let [head, waiting] = db.read_all([head, waiting.bind(":rows", ROWS_IN_A_MOVE)]).await?;
-        let mut head = head.first();
-        let (seq, newest): (Seq, i64) = (head.required()?, head.optional().unwrap_or(0));
+        // One connection for both steps. Another might lead to a server that has gone back in time and reused the numbers.
+        let mut session = Session::start(pool).await?;
+        let Waiting { head, newest, arrivals, weight } = waiting(&mut session, below).await?;
         // Not what arrives meanwhile, or this might never end.
         let last_arrival = *last_arrival.get_or_insert(newest);
-
-        let (mut arrivals, mut weight) = (Vec::<i64>::new(), 0);
-        for mut cells in waiting.rows {
-            if weight < WEIGHT_OF_A_MOVE {
-                arrivals.push(cells.required()?);
-                weight += BASE_WEIGHT + cells.required::<usize>()?;
-            }
-        }
-        if seq.next() >= below || arrivals.first().is_none_or(|&first| first > last_arrival) {
-            return Ok(());
-        }
-        let has_moved = move_if_at(db, seq, &arrivals).await?;
+        let has_work = arrivals.first().is_some_and(|&first| first <= last_arrival);
+        let has_moved = has_work && move_if_at(&mut session, head, &arrivals).await?;
+        session.hand_back();
         // If another mover was first, the log has grown all the same.
         weight_left = weight_left.saturating_sub(weight);
-        if weight_left == 0 || has_moved && arrivals.last() >= Some(&newest) {
+        if !has_work || weight_left == 0 || has_moved && arrivals.last() >= Some(&newest) {
             return Ok(());
         }
     }
 }
 
+struct Waiting {
+    /// The log's last number.
+    head: Seq,
+    /// The last arrival of all.
+    newest: i64,
+    /// The first ones, as many as one move takes, and their weight. None if the log has every number below the one asked for.
+    arrivals: Vec<i64>,
+    weight: usize,
+}
+
+/// One snapshot, in order, and no locks. If it has an event, it has all that committed before that one was emitted.
+async fn waiting(session: &mut Session, below: Seq) -> Result<Waiting> {
+    let ends = sql("select seq, (select max(arrival) from outpour_events) from outpour_log_head");
+    let first = sql("select arrival, :base_weight + size as weight from outpour_events
+                     where (select coalesce(max(seq), 0) + 1 from outpour_log) < :below order by arrival");
+    let first = first.bind(":base_weight", BASE_WEIGHT).bind(":below", below).budget(WEIGHT_OF_A_MOVE);
+    let mut results = read(session, &[ends, first]).await?.into_iter();
+    let [ends, first]: [Rows; 2] = std::array::from_fn(|_| results.next().unwrap_or_default());
+    let (mut ends, mut weight) = (ends.first(), 0);
+    let arrivals = first.map(|cells| {
+        let arrival = cells.required();
+        weight += cells.required::<usize>()?;
+        arrival
+    })?;
+    Ok(Waiting { head: ends.required()?, newest: ends.optional().unwrap_or(0), arrivals, weight })
+}
+
 /// Does nothing unless the log's last number is still `head`, which also proves that these rows are still waiting.
-async fn move_if_at(db: &dyn Dialect, head: Seq, arrivals: &[i64]) -> Result<bool> {
+async fn move_if_at(session: &mut Session, head: Seq, arrivals: &[i64]) -> Result<bool> {
     let advance = sql("update outpour_log_head set seq = seq + :count where id = 1 and seq = :head returning 1");
     let advance = advance.bind(":count", arrivals.len()).bind(":head", head);
 
@@ -137,5 +154,5 @@ async fn move_if_at(db: &dyn Dialect, head: Seq, arrivals: &[i64]) -> Result<boo
     let singly = move_rows!("{given} straight_join outpour_events moved force index (primary) on arrival = @arrival")
         .given("@arrival", &singles, |(arrival, _)| *arrival)
         .given("@shift", &singles, |(_, shift)| *shift);
-    Ok(!db.write(advance, vec![by_range, singly], Synced::Later).await?.rows.is_empty())
+    Ok(!write(session, advance, vec![by_range, singly]).await?.rows.is_empty())
 }

@@ -1,12 +1,8 @@
-//! The pool of connections to one database, and a connection in use.
+//! Connections to PostgreSQL, and one in use.
 
-use std::{
-    pin::pin,
-    sync::atomic::{AtomicBool, Ordering},
-    time::{Duration, Instant},
-};
+use std::pin::pin;
 
-use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleError, RecycleResult};
+use deadpool::managed::{self, Metrics, Pool, RecycleError, RecycleResult};
 use futures_util::TryStreamExt;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, error::SqlState};
@@ -15,20 +11,14 @@ use super::{address::Address, namespace::Namespace, render::Rendered};
 use crate::{
     Error, ErrorKind, Result,
     error::with_causes,
-    store::sql::statement::{Cells, Rows, Value},
+    store::sql::{
+        pool::{self, CONNECT_TIMEOUT, Loan},
+        statement::{Cells, Rows, Value},
+    },
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_IDLE: Duration = Duration::from_secs(30);
-/// A connection that is given up after this long has probably gone silent, and the idle ones with it.
-const SUSPICIOUS: Duration = Duration::from_secs(2);
-/// The driver never shrinks its buffer, so a connection that has carried a larger row is closed.
-const WIDEST_ROW: usize = 4 << 20;
-
 pub(super) fn pool(address: Address) -> Result<Pool<Address>> {
-    let connections = address.connections;
-    // The latest first, so that those which a quiet relay doesn't need grow old and are closed.
-    Pool::builder(address).max_size(connections).queue_mode(QueueMode::Lifo).build().map_err(Error::invalid)
+    pool::new(address.connections, address)
 }
 
 pub(super) struct Connection {
@@ -82,39 +72,30 @@ pub(crate) fn explain(error: &tokio_postgres::Error) -> Error {
     error
 }
 
-/// A connection in use. Unless it is handed back, as when a call is cancelled, it is closed, and its transaction with it.
 pub(super) struct Session {
-    connection: Option<Object<Address>>,
+    connection: Loan<Address>,
     namespace: Namespace,
-    started: Instant,
-    /// It is not to be used again.
-    spoilt: AtomicBool,
 }
 
 impl Session {
     pub async fn start(pool: &Pool<Address>, namespace: &Namespace) -> Result<Self> {
-        let connection = match pool.get().await {
-            Ok(connection) => Some(connection),
-            Err(PoolError::Backend(error)) => return Err(error),
-            Err(error) => return Err(Error::database(error)),
-        };
-        pool.retain(|_, metrics| metrics.last_used() < MAX_IDLE);
-        Ok(Self { connection, namespace: namespace.clone(), started: Instant::now(), spoilt: AtomicBool::new(false) })
+        Ok(Self { connection: Loan::take(pool).await?, namespace: namespace.clone() })
     }
 
     fn client(&self) -> &Client {
-        &self.connection.as_ref().expect("only taken when the session ends").client
+        &self.connection.client
     }
 
-    pub fn hand_back(mut self) {
-        let is_spoilt = *self.spoilt.get_mut();
-        drop(self.connection.take().filter(|_| is_spoilt).map(Object::take));
+    pub fn hand_back(self) {
+        self.connection.hand_back();
     }
 
     fn explain(&self, error: tokio_postgres::Error) -> Error {
         let error = explain(&error);
         // After a failover, a new connection may lead to the primary.
-        self.spoilt.fetch_or(error.kind() == ErrorKind::ReadOnly, Ordering::Relaxed);
+        if error.kind() == ErrorKind::ReadOnly {
+            self.connection.spoil();
+        }
         error
     }
 
@@ -129,9 +110,7 @@ impl Session {
             pin!(self.client().query_typed_raw(&sql, parameters).await.map_err(|error| self.explain(error))?);
         let (mut result, mut total) = (Rows::default(), 0);
         while let Some(row) = stream.try_next().await.map_err(|error| self.explain(error))? {
-            if row.raw_size_bytes() > WIDEST_ROW {
-                self.spoilt.store(true, Ordering::Relaxed);
-            }
+            self.connection.has_carried(row.raw_size_bytes());
             if result.cut {
                 continue;
             }
@@ -147,15 +126,5 @@ impl Session {
             result.rows.push(Cells(cells.into_iter()));
         }
         Ok(result)
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            let pool = Object::pool(&connection).filter(|_| self.started.elapsed() >= SUSPICIOUS);
-            drop(Object::take(connection));
-            pool.into_iter().for_each(|pool| drop(pool.retain(|_, _| false)));
-        }
     }
 }
