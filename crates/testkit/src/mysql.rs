@@ -19,6 +19,21 @@ impl Mysql {
     /// The same, so that one check finds either in a program's output.
     pub const PASSWORD: &str = Postgres::PASSWORD;
 
+    pub const LEVELS: [&str; 4] = ["read uncommitted", "read committed", "repeatable read", "serializable"];
+    /// Counts the other sessions on the database that are in a statement which locks idempotency keys. On MySQL it fails
+    /// while any session's statement has an emoji.
+    pub const CLAIMING: &str = "select count(*) from information_schema.processlist
+                                where db = database() and id <> connection_id()
+                                  and (info like '%into outpour_idempotency_keys%' or info like '% held %')";
+
+    /// Begins a transaction with its snapshot, as strict as the latest MariaDB makes it.
+    pub fn begin(level: &str) -> String {
+        format!(
+            "set autocommit = 1 /*M!101108 , innodb_snapshot_isolation = on */;
+             set transaction isolation level {level}; start transaction with consistent snapshot"
+        )
+    }
+
     pub async fn fresh() -> Self {
         Self::create(setting("OUTPOUR_TEST_MYSQL_PORT").parse().unwrap()).await
     }
@@ -110,5 +125,20 @@ impl MysqlServer {
     /// Ends it without writing what it has in memory.
     pub async fn crash(&mut self) {
         self.server.stop("KILL").await;
+    }
+
+    /// Copies its files as they are at one instant, as a snapshot of its disk would.
+    pub async fn back_up(&self) {
+        let copy = r#"pid=$(cat data/server.pid); trap 'kill -CONT $pid' EXIT; kill -STOP $pid
+                      while grep -qs '^State:.[RSD]' /proc/$pid/task/*/status; do sleep 0.01; done
+                      cp -a data backup"#;
+        self.server.run(copy).await;
+    }
+
+    /// Crashes it, and starts it again from that copy.
+    pub async fn restore(&mut self) {
+        self.crash().await;
+        self.server.run("rm -r data && mv backup data").await;
+        self.start().await;
     }
 }

@@ -23,15 +23,20 @@ pub fn query(query: &str) -> String {
 
 /// Records with an idempotency key as the manual says. `deliver_at` is SQL.
 pub fn keyed_insert(data: i64, deliver_at: &str, key: &str) -> String {
+    format!("begin; {}; commit", claim_and_insert(data, deliver_at, key))
+}
+
+fn claim_and_insert(data: i64, deliver_at: &str, key: &str) -> String {
     let (table, column, value) =
         if deliver_at == "null" { ("events", "time", "null") } else { ("scheduled", "deliver_at", deliver_at) };
     format!(
-        "begin; set @id = uuid();
+        "set @id = uuid();
+         /*M!101108 set statement innodb_snapshot_isolation = off for */
          insert into outpour_idempotency_keys (tenant, idempotency_key, id) values ('', '{key}', @id)
            on duplicate key update kept_from = kept_from;
+         /*M!101108 set statement innodb_snapshot_isolation = off for */
          insert into outpour_{table} (id, type, data, {column}) select id, 't', '{data}', {value}
-           from outpour_idempotency_keys where tenant = '' and idempotency_key = '{key}' and id = convert(@id using ascii);
-         commit"
+           from outpour_idempotency_keys where tenant = '' and idempotency_key = '{key}' and id = convert(@id using ascii)"
     )
 }
 
@@ -148,6 +153,55 @@ async fn deliver_at_means_the_same_in_any_session() {
         }
     }
     assert_eq!(mysql.scalar::<i64>(&format!("select count(*) from outpour_scheduled where due = {due}")).await, 12);
+}
+
+#[tokio::test]
+async fn a_repeat_in_sql_and_two_by_publish_wait_together_and_none_fails() {
+    let ((shell, mysql), mut key) = (migrated().await, 0);
+    for level in Mysql::LEVELS {
+        for end in ["commit", "rollback"] {
+            key += 1;
+            let begin = format!("{}; {}", Mysql::begin(level), claim_and_insert(key, "null", &key.to_string()));
+            let (mut first, repeat) = (mysql.connect().await, format!("{begin}; commit"));
+            first.query_drop(begin).await.unwrap();
+            shell.write(
+                "repeat.jsonl",
+                json!({"type": "t", "data": key, "idempotency_key": key.to_string()}).to_string(),
+            );
+            let publish = async || drop(shell.run("publish repeat.jsonl").await.ok());
+            tokio::join!(mysql.execute(&repeat), publish(), publish(), async {
+                let waiting = async || mysql.connect().await.query_first(Mysql::CLAIMING).await.ok().flatten();
+                eventually("all wait", async || waiting().await == Some(3_i64)).await;
+                first.query_drop(end).await.unwrap();
+            });
+        }
+    }
+    assert_eq!(drained(&shell, "data").await, Vec::from_iter(1..=8));
+}
+
+#[tokio::test]
+async fn keys_expire_around_one_that_a_repeat_has_locked() {
+    let (shell, mysql) = migrated().await;
+    let old =
+        "insert into outpour_idempotency_keys values ('', 'a', uuid(), 1), ('', 'b', uuid(), 2), ('', 'c', uuid(), 3)";
+    mysql.execute(old).await;
+    let mut repeat = mysql.connect().await;
+    repeat.query_drop(format!("begin; {}", claim_and_insert(1, "null", "b"))).await.unwrap();
+    let _relay = shell.spawn("run --to stdout");
+    let left = "select group_concat(idempotency_key) from outpour_idempotency_keys";
+    eventually("the others have gone", async || mysql.scalar::<String>(left).await == "b").await;
+}
+
+#[tokio::test]
+async fn dead_letters_of_one_instant_are_each_listed_once() {
+    let ((shell, mysql), receiver) = (migrated().await, Receiver::answering(|_| 400).await);
+    shell.configure(&receiver.url, "");
+    shell.publish((0..2100).map(|n| (n, n))).await;
+    shell.run("run --until-idle").await;
+    mysql.execute("update outpour_parked set failed_at = 1").await;
+    let listed: Vec<Value> = serde_json::from_value(shell.run("dead list --all --json").await.ok().json()).unwrap();
+    let ids = std::collections::BTreeSet::from_iter(listed.iter().map(|letter| letter["id"].to_string()));
+    assert_eq!((listed.len(), ids.len()), (2100, 2100));
 }
 
 #[tokio::test]

@@ -8,14 +8,17 @@ use uuid::Uuid;
 use super::Version;
 use crate::{
     Outbox, Result, Transaction,
-    produce::emit::{Backend, Bound, Sql},
+    produce::emit::{Backend, Bound, Sql, past_the_snapshot},
 };
 
 const CALLS_PER_EXPIRY: u8 = 100;
 
 // Each affects a row exactly when the answer is yes. The second parameter is the consumer's name.
 const FIRST_TIME: Sql = Sql {
-    mysql: "insert ignore into outpour_inbox (event_id, consumer) values (json_unquote(convert(? using utf8mb4)), ?)",
+    mysql: concat!(
+        past_the_snapshot!(),
+        "insert ignore into outpour_inbox (event_id, consumer) values (json_unquote(convert(? using utf8mb4)), ?)"
+    ),
     postgres: "select where outpour.first_time(convert_from($2, 'UTF8'), ($1::text::json #>> '{}')::uuid)",
     sqlite: "insert into outpour_inbox (consumer, event_id) values (cast(?2 as text), ?1 ->> '$') on conflict do nothing",
 };
@@ -30,10 +33,12 @@ macro_rules! version {
 const IS_NEWER: Sql = Sql {
     // An upsert's count doesn't tell a new row from one left as it was. So the first makes and locks the row, and the second decides.
     mysql: concat!(
+        past_the_snapshot!(),
         "insert into outpour_inbox_latest (consumer, source, tenant, `key`, sequence) select c, s, t, k, '' from ",
         version!(),
-        " on duplicate key update sequence = sequence;
-         update ",
+        " on duplicate key update sequence = sequence;",
+        past_the_snapshot!(),
+        "update ",
         version!(),
         " straight_join outpour_inbox_latest force index (primary)
             on consumer = c and source = cast(s as binary) and tenant = cast(t as binary) and `key` = cast(k as binary)

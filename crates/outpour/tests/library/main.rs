@@ -9,6 +9,7 @@ mod handlers;
 mod in_memory;
 mod logs;
 mod repeats;
+mod repeats_on_mysql;
 mod traces;
 
 use outpour::{Destination, Event, Outbox, Relay, testing::Recorder};

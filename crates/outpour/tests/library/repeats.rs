@@ -1,4 +1,4 @@
-//! Idempotency keys and cancelling, in transactions that overlap.
+//! Idempotency keys and cancelling, in transactions that overlap, on PostgreSQL and SQLite.
 
 use std::time::Duration;
 
@@ -110,63 +110,4 @@ async fn an_open_cancellation_holds_up_only_its_own_event() {
     transaction.rollback().await.unwrap();
     until_idle(&outbox).await.unwrap();
     assert_eq!(numbers(&sink.delivered()), [1, 0]);
-}
-
-#[tokio::test]
-async fn on_mysql_a_repeat_waits_for_the_first_transaction_at_every_isolation_level() {
-    let place = Place::mysql().await;
-    let (outbox, pool) = (place.outbox().await, sqlx::MySqlPool::connect(&place.plain_address()).await.unwrap());
-    let waits = "select count(*) from information_schema.processlist
-                 where db = database() and info like '%insert ignore%' and id <> connection_id()";
-    for level in ["read uncommitted", "read committed", "repeatable read", "serializable"] {
-        for commits in [true, false] {
-            let begin = async || {
-                let begin =
-                    format!("set transaction isolation level {level}; start transaction with consistent snapshot");
-                pool.begin_with(sqlx::AssertSqlSafe(begin)).await.unwrap()
-            };
-            let (mut first, mut second) = (begin().await, begin().await);
-            let event = numbered(1).idempotency_key(format!("{level}, é{commits}"));
-            let id = outbox.emit(&mut first, event.clone()).await.unwrap();
-            let (repeated, ()) = tokio::join!(outbox.emit(&mut second, event.clone()), async {
-                let count = async || sqlx::query_scalar::<_, i64>(waits).fetch_one(&pool).await.unwrap();
-                eventually("a repeat waits", async || count().await > 0).await;
-                // Another key isn't held up.
-                assert!(outbox.publish(numbered(2).idempotency_key(id)).await.unwrap().is_recorded());
-                if commits { first.commit().await } else { first.rollback().await }.unwrap();
-            });
-            let repeated = repeated.unwrap();
-            assert_eq!(repeated == id, commits, "{level}");
-            let (published, ()) =
-                tokio::join!(outbox.record_all(vec![event]), async { second.commit().await.unwrap() });
-            assert_eq!(published.unwrap(), [repeated]);
-        }
-    }
-    let recorded = sqlx::query_scalar::<_, i64>("select count(*) from outpour_events").fetch_one(&pool);
-    assert_eq!(recorded.await.unwrap(), 16);
-}
-
-#[tokio::test]
-async fn on_mysql_an_open_cancellation_holds_up_only_its_event() {
-    let place = Place::mysql().await;
-    let (outbox, pool) = (place.outbox().await, sqlx::MySqlPool::connect(&place.plain_address()).await.unwrap());
-    let (sink, later) = (Recorder::new(), |n| numbered(n).deliver_at("2999-01-01T00:00:00Z".parse().unwrap()));
-    let ids = outbox.record_all((0..3).map(later).collect()).await.unwrap();
-    sqlx::query("update outpour_scheduled set due = 1").execute(&pool).await.unwrap();
-    let (mut kept, mut undone) = (pool.begin().await.unwrap(), pool.begin().await.unwrap());
-    assert!(outbox.cancel_in(&mut kept, ids[0]).await.unwrap());
-    assert!(outbox.cancel_in(&mut undone, ids[1]).await.unwrap());
-    assert!(!outbox.cancel_in(&mut kept, Uuid::max()).await.unwrap());
-    outbox.emit(&mut kept, later(3)).await.unwrap();
-    outbox.record_all(vec![later(4).idempotency_key("a")]).await.unwrap();
-
-    let relay = relay(&outbox, &sink).await;
-    eventually("the other passes them", async || sink.delivered().len() == 1).await;
-    // Its snapshot still has that one.
-    assert!(!outbox.cancel_in(&mut kept, ids[2]).await.unwrap());
-    kept.commit().await.unwrap();
-    undone.rollback().await.unwrap();
-    until_idle(&outbox).await.unwrap();
-    assert_eq!(Vec::from_iter(sink.delivered().iter().map(|event| event.id)), [ids[2], ids[1]]);
-    relay.shutdown().await;
 }

@@ -6,6 +6,15 @@ use serde::Serialize;
 
 use crate::{Error, Result, store};
 
+/// Goes before a statement on MySQL that locks rows which may be newer than the caller's snapshot. With this setting, which
+/// MariaDB has on by default since 11.6, that would roll the caller's transaction back.
+macro_rules! past_the_snapshot {
+    () => {
+        "/*M!101108 set statement innodb_snapshot_isolation = off for */ "
+    };
+}
+pub(crate) use past_the_snapshot;
+
 /// One statement, as each database has it.
 pub(crate) struct Sql {
     /// May be several, with `;` between. Each gets as many of the parameters as it has `?`, and the last one's rows count.

@@ -10,10 +10,12 @@ use crate::{Outbox, Result};
 macro_rules! cancel_on_mysql {
     ($id:literal) => {
         concat!(
+            crate::produce::emit::past_the_snapshot!(),
             "select json_arrayagg(number) into @outpour_cancelled from outpour_scheduled where id = convert(",
             $id,
-            " using ascii);
-             delete gone from json_table(@outpour_cancelled, '$[*]' columns (picked bigint path '$')) given
+            " using ascii);",
+            crate::produce::emit::past_the_snapshot!(),
+            "delete gone from json_table(@outpour_cancelled, '$[*]' columns (picked bigint path '$')) given
              straight_join outpour_scheduled gone force index (primary) on number = picked"
         )
     };

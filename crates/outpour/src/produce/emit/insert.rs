@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::bound::{Bound, Sql, Target};
+use super::bound::{Bound, Sql, Target, past_the_snapshot};
 use crate::{Error, Event, Result};
 
 /// The events as a table on MySQL, with further columns.
@@ -74,17 +74,19 @@ sqlite: "
 
 /// For events with a time or an idempotency key. It returns each one's id as text.
 const INSERT_RETURNING: Sql = Sql {
-// The clock is read once, so that each event goes to exactly one table.
+// The clock is read once, so that each event goes to exactly one table. Keys are claimed in order, against deadlocks.
 mysql: concat!(
-    "set @outpour_now = timestampdiff(microsecond, '1970-01-01', utc_timestamp(6));
-     insert ignore into outpour_idempotency_keys (tenant, idempotency_key, id, kept_from)
+    "set @outpour_now = timestampdiff(microsecond, '1970-01-01', utc_timestamp(6));",
+    past_the_snapshot!(),
+    "insert ignore into outpour_idempotency_keys (tenant, idempotency_key, id, kept_from)
      select coalesce(tenant, ''), idempotency_key, id, greatest(coalesce(due, 0), @outpour_now)
-     from", mysql_events!(with conditions), "where idempotency_key is not null;",
-    mysql_insert!("outpour_events", "", mysql_events!(with conditions)),
+     from", mysql_events!(with conditions), "where idempotency_key is not null
+     order by cast(coalesce(tenant, '') as binary), cast(idempotency_key as binary), id;",
+    past_the_snapshot!(), mysql_insert!("outpour_events", "", mysql_events!(with conditions)),
     "where coalesce(due, 0) <= @outpour_now and id =", mysql_first_id!(), ";",
-    mysql_insert!("outpour_scheduled", ", due", mysql_events!(with conditions)),
-    "where due > @outpour_now and id =", mysql_first_id!(), ";
-     with event as (select * from", mysql_events!(with conditions), ")
+    past_the_snapshot!(), mysql_insert!("outpour_scheduled", ", due", mysql_events!(with conditions)),
+    "where due > @outpour_now and id =", mysql_first_id!(), ";",
+    past_the_snapshot!(), "with event as (select * from", mysql_events!(with conditions), ")
      select convert(", mysql_first_id!(), "using utf8mb4) as id from event"
 ),
 postgres: "

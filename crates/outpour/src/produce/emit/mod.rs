@@ -7,7 +7,7 @@ mod insert;
 
 #[cfg(feature = "rusqlite")]
 pub(crate) use adapters::run_on_rusqlite;
-pub(crate) use bound::{Backend, Bound, Sql, Target};
+pub(crate) use bound::{Backend, Bound, Sql, Target, past_the_snapshot};
 #[cfg(feature = "mysql")]
 pub(crate) use cancel::cancel_on_mysql;
 use insert::Insert;

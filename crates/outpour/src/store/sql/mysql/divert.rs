@@ -22,7 +22,8 @@ type Given = Vec<(&'static str, Vec<Value>)>;
 
 struct Claim {
     row: usize,
-    tenant: Option<String>,
+    /// Empty for none.
+    tenant: String,
     key: String,
     /// A new one, so that finding it under the key proves that this claim was the first.
     id: Uuid,
@@ -43,10 +44,12 @@ pub(super) async fn record(session: &mut Session, Statement { mut given, .. }: S
     let dues = Vec::from_iter(times.iter().map(|time| time.map(Timestamp::as_microsecond).filter(|&due| due > now)));
     let (mut ids, tenants) = (take::<Uuid>(&mut given, "@id"), take::<String>(&mut given, "@tenant"));
 
-    let claims = Vec::from_iter(keys.into_iter().enumerate().filter_map(|(row, key)| {
-        let (tenant, kept_from) = (tenants[row].clone(), dues[row].unwrap_or(now));
+    let mut claims = Vec::from_iter(keys.into_iter().enumerate().filter_map(|(row, key)| {
+        let (tenant, kept_from) = (tenants[row].clone().unwrap_or_default(), dues[row].unwrap_or(now));
         Some(Claim { row, tenant, key: key?, id: Uuid::now_v7(), kept_from })
     }));
+    // In the order in which `emit` claims them too, so that two batches can't deadlock.
+    claims.sort_by(|one, other| (&one.tenant, &one.key).cmp(&(&other.tenant, &other.key)));
     for (claim, first) in claims.iter().zip(first_ids(session, &claims).await?) {
         ids[claim.row] = (first == claim.id).then_some(first);
     }
@@ -67,8 +70,16 @@ async fn first_ids(session: &mut Session, claims: &[Claim]) -> Result<Vec<Uuid>>
             .given("@id", claims, |claim| claim.id)
             .given("@kept_from", claims, |claim| claim.kept_from)
     };
+    // Inserts that wait for one key deadlock if its holder rolls back, and the victim may be the application's. Under read
+    // committed this lock doesn't, so the waiting is done here. Keys that have committed are left alone.
+    let wait = "select 1 from {given} straight_join outpour.idempotency_keys held force index (primary)
+                  on held.tenant = cast(@tenant as binary) and held.idempotency_key = cast(if((
+                    select 1 from outpour.idempotency_keys seen
+                    where seen.tenant = cast(@tenant as binary) and seen.idempotency_key = cast(@idempotency_key as binary)
+                  ) is null, @idempotency_key, '') as binary) for update /*!80001 of held */";
+    run(session, for_each(wait)).await?;
     let claim = "insert ignore into outpour.idempotency_keys (tenant, idempotency_key, id, kept_from)
-                 select coalesce(@tenant, ''), @idempotency_key, @id, @kept_from from {given}";
+                 select @tenant, @idempotency_key, @id, @kept_from from {given}";
     run(session, for_each(claim)).await?;
     run(session, for_each(MYSQL.first_ids)).await?.map(|cells| cells.required())
 }
