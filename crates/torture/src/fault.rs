@@ -38,8 +38,8 @@ impl Fault {
     pub fn applies_to(self, engine: Engine) -> bool {
         use Fault::*;
         match self {
-            Crash | SequenceJump | Silence => engine != Engine::Sqlite,
-            Failover | Restore | SequenceReset | Pgbouncer | PgbouncerRestart => engine == Engine::Postgres,
+            Crash | Restore | SequenceJump | SequenceReset | Silence => engine != Engine::Sqlite,
+            Failover | Pgbouncer | PgbouncerRestart => engine == Engine::Postgres,
             OtherWriters | HeldLock | MinuteLock | FullDisk => engine == Engine::Sqlite,
             _ => true,
         }

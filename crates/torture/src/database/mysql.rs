@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// Defaults that the relays must not depend on. The server flushes once a second, so a crash loses commits.
-const OPTIONS: &str =
-    "--transaction-isolation=SERIALIZABLE --sql-mode=ANSI,NO_BACKSLASH_ESCAPES --default-time-zone=+05:30";
+const OPTIONS: &str = "--transaction-isolation=SERIALIZABLE --sql-mode=ANSI,NO_BACKSLASH_ESCAPES \
+                       --default-time-zone=+05:30 --loose-innodb-snapshot-isolation=ON";
 
 pub struct Mysql {
     database: testkit::Mysql,
@@ -76,6 +76,14 @@ impl Database for Mysql {
             Fault::Crash => {
                 server.crash().await;
                 server.start().await;
+            }
+            Fault::Restore => {
+                server.back_up().await;
+                sleep(Duration::from_millis(random.u64(500..2000))).await;
+                server.restore().await;
+            }
+            Fault::SequenceReset => {
+                self.database.try_connect().await?.query_drop("alter table outpour_events auto_increment = 1").await?;
             }
             Fault::SequenceJump => {
                 // A row that is rolled back still moves the counter.
