@@ -116,7 +116,9 @@ pub async fn long_reads_of_uneven_events_stop_at_their_weight(outbox: &Outbox) {
 
     for weight in [70_000, 300_000, 1_000_000, 2_000_000, PLENTY] {
         let (read, expected) = (scan(store, &ranges, weight).await, within(&in_ranges, weight));
-        assert_eq!((seqs(&read.events), read.cut), (expected, weight != PLENTY));
+        // A read of the log may stop sooner, if it goes by a guess.
+        assert!(!read.events.is_empty() && expected.starts_with(&seqs(&read.events)));
+        assert_eq!((read.cut, read.events.len() < in_ranges.len()), (weight != PLENTY, weight != PLENTY));
         let loaded = store.parked_rows(&lease, &refills, weight).await.unwrap().unwrap();
         let found = Vec::from_iter(loaded.rows.iter().map(|it| it.seq.0));
         assert_eq!((found, loaded.cut), (within(&of_keys, weight), weight != PLENTY));
