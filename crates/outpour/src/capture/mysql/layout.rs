@@ -13,10 +13,12 @@ use crate::capture::{
 /// Sets the variables that [`is_displaced`] reads. They are null while the columns are as they were.
 pub(super) fn read(definition: &Definition, table: &Table) -> String {
     let places: Vec<_> = (1..=definition.layout.len()).map(|place| place.to_string()).collect();
+    // What a session has remembered holds only for these very names.
+    let hash = xxhash_rust::xxh3::xxh3_64(definition.json().as_bytes());
     fill(
         include_str!("layout.sql"),
         &[
-            ("checked", &format!("@outpour_{}", definition.id)),
+            ("checked", &format!("@outpour_{hash:x}")),
             ("names", &names(definition)),
             ("table", &PLAIN.literal(&table.name)),
             ("unchanged", &places.join(",")),

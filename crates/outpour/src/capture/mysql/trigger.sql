@@ -1,6 +1,6 @@
 create trigger {name} after {operation} on {table} for each row
 begin
-  declare verb, old_key, old_image, new_key, new_image, event_key, event_data, missing, places, neighbours,
+  declare verb, old_key, old_image, new_key, new_image, event_key, event_data, missing, stamp, places, neighbours,
     {variables} longtext character set utf8mb4 collate utf8mb4_bin;
   declare raw_payload longblob;
   declare is_gone boolean default false;
