@@ -160,7 +160,7 @@ impl Nats {
         let passed = broker_headers(message, &NAMES).filter(|(name, _)| after("nats-", name).is_none());
         let mut headers = HeaderMap::new();
         for (name, value) in passed.chain([("Nats-Msg-Id", id.into()), ("content-type", event.media_type().into())]) {
-            let value = if name.starts_with("ce-") && is_outpours(name) { escaped(&value) } else { (&*value).into() };
+            let value = if name.starts_with("ce-") && is_outpours(name) { escaped(value) } else { value };
             // Parsed, since the client panics on what it can't convert.
             let unusable = || format!("the event's header {name:?} can't be a NATS header");
             headers.append(

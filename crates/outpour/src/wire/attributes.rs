@@ -10,6 +10,7 @@ use crate::Message;
 
 pub(crate) const ATTRIBUTES: [&str; 8] =
     ["specversion", "id", "type", "source", "time", "subject", "tenant", "sequence"];
+pub(crate) const SPEC_VERSION: &str = "1.0";
 /// The header that counts an event's replays.
 pub(crate) const REPLAY: &str = "outpour-replay";
 
@@ -17,7 +18,7 @@ pub(crate) const REPLAY: &str = "outpour-replay";
 pub(crate) fn attribute_values(message: &Message) -> [Option<Cow<'_, str>>; 8] {
     let event = message.event();
     [
-        Some("1.0".into()),
+        Some(SPEC_VERSION.into()),
         Some(event.id.as_hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned().into()),
         Some(event.event_type.as_str().into()),
         Some(message.source().into()),
@@ -45,10 +46,10 @@ pub(crate) fn after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
 
 /// As CloudEvents wants it in HTTP and NATS headers.
 #[cfg_attr(not(any(feature = "http", feature = "nats")), expect(dead_code))]
-pub(crate) fn escaped(value: &str) -> Cow<'_, str> {
+pub(crate) fn escaped(value: Cow<'_, str>) -> Cow<'_, str> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
     // Without an early exit, so that it takes many bytes at a time. Nearly every value is plain.
     let is_plain =
         value.bytes().fold(true, |plain, byte| plain & byte.is_ascii_graphic() & (byte != b'"') & (byte != b'%'));
-    if is_plain { value.into() } else { utf8_percent_encode(value, ESCAPED).into() }
+    if is_plain { value } else { utf8_percent_encode(&value, ESCAPED).to_string().into() }
 }

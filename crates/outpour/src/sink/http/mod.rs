@@ -122,12 +122,11 @@ impl Http {
         Ok(Self { format: Format::Batches(most), ..self })
     }
 
-    async fn post(&self, message: &Message) -> Outcome {
-        self.exchange(match self.format {
+    fn request(&self, message: &Message) -> Built {
+        match self.format {
             Format::Binary => self.template.binary(message),
             Format::Structured | Format::Batches(_) => self.template.structured(message),
-        })
-        .await
+        }
     }
 
     /// Each message gets the outcome of the request that it was in.
@@ -164,8 +163,9 @@ impl Sink for Http {
 
     async fn send(&self, batch: &[Message]) -> Vec<Outcome> {
         match self.format {
-            Format::Batches(_) => self.post_batches(batch).await,
-            _ => super::each(batch, |message| async { Err(self.post(message).await) }).await,
+            // Boxed, like all that is rare, to keep the future of a single request small.
+            Format::Batches(_) => Box::pin(self.post_batches(batch)).await,
+            _ => super::each(batch, |message| async { Err(self.exchange(self.request(message)).await) }).await,
         }
     }
 

@@ -46,6 +46,7 @@ struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once the connection has closed.
     driver: Option<http1::Connection<TokioIo<Stream>, Full<Bytes>>>,
+    /// When its last request began.
     last_used: Instant,
 }
 
@@ -70,7 +71,8 @@ impl Pool {
 
     pub async fn exchange(&self, connector: &Connector, mut request: Request<Full<Bytes>>) -> Result<Answer, BoxError> {
         loop {
-            let idle = self.idle().pop().filter(|connection| connection.last_used.elapsed() < MAX_IDLE);
+            let now = Instant::now();
+            let idle = self.idle().pop().filter(|connection| now - connection.last_used < MAX_IDLE);
             let is_new = idle.is_none();
             let mut connection = match idle {
                 Some(connection) => connection,
@@ -90,10 +92,10 @@ impl Pool {
             };
             let (head, body) = response.into_parts();
             let mut text = Vec::new();
-            let complete =
-                body.is_end_stream() || timeout(BODY_PATIENCE, drive(driver, read(body, &mut text))).await == Ok(true);
+            let complete = body.is_end_stream()
+                || Box::pin(timeout(BODY_PATIENCE, drive(driver, read(body, &mut text)))).await == Ok(true);
             if complete && driver.is_some() {
-                connection.last_used = Instant::now();
+                connection.last_used = now;
                 self.idle().push(connection);
             }
             return Ok(Answer { head, body: text });

@@ -1,6 +1,6 @@
 //! Builds the request for a message or a batch.
 
-use std::time::SystemTime;
+use std::{borrow::Cow, time::SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header};
@@ -10,7 +10,12 @@ use hyper_util::client::proxy::matcher::Intercept;
 use super::batch::Batch;
 use crate::{
     Message,
-    wire::{self, SigningKey, attributes, envelope},
+    event::JSON,
+    wire::{
+        self, SigningKey,
+        attributes::{self, SPEC_VERSION},
+        envelope,
+    },
 };
 
 /// They follow [`attributes::ATTRIBUTES`].
@@ -65,8 +70,8 @@ impl Template {
         let (event, values) = (message.event(), attributes::attribute_values(message));
         let id = values[1].as_deref().unwrap_or_default();
         let mut request = self.signed(id, event.media_type(), event.data.clone().unwrap_or_default())?;
-        for (name, value) in NAMES.iter().zip(&values).filter_map(|(name, value)| Some((name, value.as_ref()?))) {
-            set(request.headers_mut(), name.clone(), &attributes::escaped(value))?;
+        for (name, value) in NAMES.iter().zip(values).filter_map(|(name, value)| Some((name, value?))) {
+            set(request.headers_mut(), name, attributes::escaped(value))?;
         }
         self.pass_on(message, request.headers_mut(), |_| true)?;
         Ok(request)
@@ -91,11 +96,11 @@ impl Template {
             headers.insert(name, value.clone());
         }
         let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        set(&mut headers, header::CONTENT_TYPE, content_type)?;
-        set(&mut headers, const { HeaderName::from_static("webhook-id") }, id)?;
+        set(&mut headers, &header::CONTENT_TYPE, content_type)?;
+        set(&mut headers, &const { HeaderName::from_static("webhook-id") }, id)?;
         if !self.keys.is_empty() {
             let signatures = wire::signatures(&self.keys, id, timestamp, &body);
-            set(&mut headers, const { HeaderName::from_static("webhook-signature") }, &signatures)?;
+            set(&mut headers, &const { HeaderName::from_static("webhook-signature") }, signatures)?;
         }
         headers.insert(const { HeaderName::from_static("webhook-timestamp") }, timestamp.into());
         headers.insert(header::CONTENT_LENGTH, body.len().into());
@@ -122,10 +127,13 @@ impl Template {
     }
 }
 
-fn set(headers: &mut HeaderMap, name: HeaderName, value: &str) -> Result<(), String> {
-    let value =
-        HeaderValue::from_bytes(value.as_bytes()).map_err(|_| format!("the event's {name} can't be an HTTP header"))?;
-    headers.insert(name, value);
+fn set<'a>(headers: &mut HeaderMap, name: &HeaderName, value: impl Into<Cow<'a, str>>) -> Result<(), String> {
+    let value = match value.into() {
+        Cow::Borrowed(SPEC_VERSION) => Ok(const { HeaderValue::from_static(SPEC_VERSION) }),
+        Cow::Borrowed(JSON) => Ok(const { HeaderValue::from_static(JSON) }),
+        text => HeaderValue::try_from(text.into_owned()),
+    };
+    headers.insert(name, value.map_err(|_| format!("the event's {name} can't be an HTTP header"))?);
     Ok(())
 }
 
