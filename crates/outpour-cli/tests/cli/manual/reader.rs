@@ -21,6 +21,8 @@ const NOT_RUN: &[&str] = &[
     // `scripts/release-check` does these.
     "cargo install ",
     "scripts/release-archive",
+    // Far too slow.
+    "scripts/bench",
     // These change the machine.
     "sudo ",
     "docker ",
