@@ -2,6 +2,7 @@
 
 import base64
 import os
+import time
 from dataclasses import dataclass, replace
 
 from .loads import Load
@@ -110,16 +111,35 @@ def slow(concurrency: int, settings: str = "") -> StoreRow:
     return row
 
 
+def to_destinations(rig: Rig, store: Store, count: int) -> float:
+    """Returns the database's CPU time. Not with --until-idle, whose questions would be a third of it."""
+    load = scaled(rig, store, Load(200_000))
+    fill(rig, store, load)
+    rig.configure("/", destinations=count)
+    last, database, started = rig.receiver.requests() + count * load.events, store.cpu(), time.monotonic()
+    with rig.relay() as relay:
+        relay.wait("all events", lambda: rig.receiver.requests() >= last, pause=0.05)
+        own, seconds, mib = relay.cpu(), time.monotonic() - started, relay.mib()
+    database = store.cpu() - database
+    expect("more requests arrived", rig.receiver.requests() - last, 0)
+    rig.say(
+        f"to {count}",
+        f"{count * load.events / seconds:9,.0f} requests/s {mib:3.0f} MiB, relay {own / seconds:.2f} cores,"
+        f" database {database / load.events * 1e6:.1f} CPU µs an event",
+    )
+    return database
+
+
 def ten_destinations(rig: Rig, store: Store) -> None:
-    one, ten = (Drain(Load(50_000), destinations=count)(rig, store, f"to {count}") for count in (1, 10))
-    database = f", and the database {ten.database_cpu / one.database_cpu:.2f}" if one.database_cpu else ""
-    rig.say("", f"ten cost the relay {ten.relay.cpu / one.relay.cpu:.2f} times the CPU of one{database}")
+    one, ten = (to_destinations(rig, store, count) for count in (1, 10))
+    if one:
+        rig.say("", f"ten cost the database {ten / one:.2f} times the CPU of one")
 
 
 def tenfold(rig: Rig, store: Store) -> None:
     small, large = (Drain(Load(events))(rig, store) for events in (200_000, 2_000_000))
-    time, memory = large.relay.seconds / small.relay.seconds, large.relay.mib / small.relay.mib
-    rig.say("", f"ten times the events take {time:.1f} times as long, in {memory:.2f} times the memory")
+    longer, memory = large.relay.seconds / small.relay.seconds, large.relay.mib / small.relay.mib
+    rig.say("", f"ten times the events take {longer:.1f} times as long, in {memory:.2f} times the memory")
 
 
 def publish(rig: Rig, store: Store, load: Load) -> None:

@@ -149,7 +149,7 @@ fn changes(capture: &Capture, table: &Table) -> Result<Changes> {
         [] if table.key_is_deferrable => {
             return refuse(
                 "has a deferrable primary key, so two rows can share a key for a moment and mix their events; \
-                 name columns that never do with --key",
+                 name columns that never do with --key, which may be the primary key if rows never trade its values",
             );
         }
         [] => table.primary_key.clone(),

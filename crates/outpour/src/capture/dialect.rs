@@ -75,6 +75,8 @@ pub(super) struct Table {
     pub columns: Vec<Column>,
     pub primary_key: Vec<String>,
     pub key_is_deferrable: bool,
+    /// The columns of each unique index that has all rows and whole values.
+    pub unique_keys: Vec<Vec<String>>,
     /// Whether a batch may end between rows that sort alike.
     pub backfill_needs_primary_key: bool,
     /// What never is null and sorts the rows, in place of the primary key.
@@ -103,6 +105,14 @@ impl Table {
 
     /// The columns by which a backfill goes through the rows.
     pub fn order<'a>(&'a self, changes: &'a Changes) -> &'a [String] {
+        // An update can move a row behind the backfill. That must then have an event of its own, or the row gets none.
+        let is_seen = |name: &String| changes.key.contains(name) || changes.columns.contains(name);
+        let serves = |name: &String| is_seen(name) && self.column(name).is_some_and(|column| column.not_null);
+        if !self.primary_key.iter().all(is_seen)
+            && let Some(unique) = self.unique_keys.iter().find(|key| key.iter().all(serves))
+        {
+            return unique;
+        }
         match &self.row_id {
             Some(row_id) => std::slice::from_ref(row_id),
             None if self.primary_key.is_empty() => &changes.key,

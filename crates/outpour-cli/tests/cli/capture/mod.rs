@@ -53,6 +53,24 @@ impl Shell {
         shell
     }
 
+    /// Returns how many rows it emitted, while a writer for each script kept running that.
+    async fn backfill_beside(&self, arguments: &str, scripts: &[String]) -> usize {
+        let done = std::cell::Cell::new(false);
+        let writers = futures_util::future::join_all(scripts.iter().map(async |script| {
+            while !done.get() {
+                self.app(script).await;
+                tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+            }
+        }));
+        let backfill = async {
+            let added = self.run(&format!("capture add {arguments} --backfill --json")).await;
+            done.set(true);
+            added
+        };
+        let (added, _) = tokio::join!(backfill, writers);
+        added.ok().json()["backfilled"].as_u64().unwrap() as usize
+    }
+
     async fn texts(&self, query: &str) -> Vec<String> {
         if let Some(postgres) = &self.postgres {
             return postgres.connect().await.query(query, &[]).await.unwrap().iter().map(|row| row.get(0)).collect();
@@ -302,30 +320,19 @@ async fn a_backfill_never_overtakes_a_concurrent_change(shell: Shell) {
     let rows: Vec<_> = (0..ROWS).map(|id| format!("({id}, 0)")).collect();
     let table = "create table counters (id integer primary key, n integer); insert into counters values";
     let shell = shell.with_tables(&format!("{table} {}", rows.join(","))).await;
-    let done = std::cell::Cell::new(false);
-    let writer = async |remainder: usize| {
-        while !done.get() {
-            let update = format!("update counters set n = n + 1 where id % 50 = {remainder}");
-            // On a server it stays open for a moment, in which a batch could read the rows as they were.
-            let script = match (&shell.postgres, &shell.mysql) {
-                (Some(_), _) => update + "; select pg_sleep(0.01)",
-                // Few rows, since a batch there gives way at once to each that is held.
-                (_, Some(_)) => {
-                    format!("begin; {update} and id in ({remainder}, 500 + {remainder}); do sleep(0.01); commit")
-                }
-                _ => update,
-            };
-            shell.app(&script).await;
-            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+    let scripts = [0, 1, 2].map(|remainder| {
+        let update = format!("update counters set n = n + 1 where id % 50 = {remainder}");
+        // On a server it stays open for a moment, in which a batch could read the rows as they were.
+        match (&shell.postgres, &shell.mysql) {
+            (Some(_), _) => update + "; select pg_sleep(0.01)",
+            // Few rows, since a batch there gives way at once to each that is held.
+            (_, Some(_)) => {
+                format!("begin; {update} and id in ({remainder}, 500 + {remainder}); do sleep(0.01); commit")
+            }
+            _ => update,
         }
-    };
-    let backfill = async {
-        let added = shell.run("capture add counters --columns n --backfill --json").await;
-        done.set(true);
-        added
-    };
-    let (added, ..) = tokio::join!(backfill, writer(0), writer(1), writer(2));
-    assert_eq!(added.ok().json()["backfilled"], ROWS);
+    });
+    assert_eq!(shell.backfill_beside("counters --columns n", &scripts).await, ROWS);
 
     let mut latest = vec![None; ROWS];
     for event in shell.take(r#""key" || ' ' || data"#).await {
@@ -338,7 +345,17 @@ async fn a_backfill_never_overtakes_a_concurrent_change(shell: Shell) {
     assert_eq!(latest.into_iter().sum::<Option<i64>>(), Some(shell.number("select sum(n) from counters").await));
 }
 
+async fn a_backfill_finds_rows_whose_uncaptured_primary_key_changes(shell: Shell) {
+    let rows: Vec<_> = (1..=1000).map(|id| format!("({id}, {id})")).collect();
+    let table = "create table parts (id integer primary key, code integer not null unique); insert into parts values";
+    let shell = shell.with_tables(&format!("{table} {}", rows.join(","))).await;
+    let scripts = ["update parts set id = -id where code > 900".into()];
+    assert_eq!(shell.backfill_beside("parts --columns code --key code", &scripts).await, 1000);
+    assert_eq!(shell.take(r#""key""#).await, Vec::from_iter((1..=1000).map(|code| code.to_string())));
+}
+
 on_each_database! {
+    a_backfill_finds_rows_whose_uncaptured_primary_key_changes
     changes_of_the_named_columns_are_emitted
     bulk_statements_and_upserts_keep_each_keys_order
     a_capture_is_replaced_listed_and_removed

@@ -150,6 +150,17 @@ async fn a_backfill_that_would_miss_rows_is_refused() {
 }
 
 #[tokio::test]
+async fn a_backfill_goes_on_while_rows_move_between_partitions() {
+    let tables = "create table t (id int, side int, primary key (id, side)) partition by list (side);
+                  create table t0 partition of t for values in (0); create table t1 partition of t for values in (1);
+                  insert into t select n, 0 from generate_series(1, 3000) n";
+    let shell = Shell::on_postgres().await.with_tables(tables).await;
+    let scripts = ["update t set side = 1 - side where id % 500 = 1; select pg_sleep(0.008)".into()];
+    shell.backfill_beside("t --all-columns", &scripts).await;
+    assert_eq!(shell.number("select count(distinct data::json -> 'after' ->> 'id') from outpour.events").await, 3000);
+}
+
+#[tokio::test]
 async fn a_domain_that_refuses_null_fails_no_statement() {
     let table = "create domain code as text not null; create table codes (id int primary key, code code)";
     let shell = Shell::on_postgres().await.with_tables(table).await;

@@ -26,6 +26,12 @@ select json_object(
       'invisible', json_extract(if(locate('INVISIBLE', extra), 'true', 'false'), '$'))
       order by ordinal_position), ']')
     from information_schema.columns where table_schema = database() and table_name = :name), '$'),
+  'unique_keys', json_extract((
+    select concat('[', coalesce(group_concat(names order by index_name), ''), ']')
+    from (select index_name, concat('[', group_concat(json_quote(convert(column_name using utf8mb4)) order by seq_in_index), ']') as names
+          from information_schema.statistics
+          where table_schema = database() and table_name = :name and non_unique = 0 and index_type = 'BTREE'
+          group by index_name having count(sub_part) = 0 and count(column_name) = count(*)) found), '$'),
   'primary_key', json_extract((
     select concat('[', coalesce(group_concat(json_quote(convert(column_name using utf8mb4)) order by seq_in_index), ''), ']')
     from information_schema.statistics

@@ -148,7 +148,9 @@ impl Dialect for Postgres {
 
     fn reporting_busy(&self, script: String) -> String {
         let block = format!(
-            "begin execute {}; exception when lock_not_available or deadlock_detected then raise '{BUSY}'; end",
+            // The last is for a row that has moved to another partition.
+            "begin execute {}; \
+             exception when lock_not_available or deadlock_detected or serialization_failure then raise '{BUSY}'; end",
             dollar_quoted(&script)
         );
         format!("do {}", dollar_quoted(&block))

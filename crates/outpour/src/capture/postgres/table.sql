@@ -34,6 +34,12 @@ select json_build_object(
   'primary_key', array(
     select attname from pg_constraint, unnest(conkey) with ordinality part(number, nth), pg_attribute
     where conrelid = t.oid and contype = 'p' and attrelid = t.oid and attnum = number order by nth),
+  'unique_keys', array(
+    select to_json(array(
+      select attname from unnest(indkey::int2[]) with ordinality part(number, nth), pg_attribute
+      where attrelid = t.oid and attnum = number and nth <= indnkeyatts order by nth))
+    from pg_index where indrelid = t.oid and indisunique and indisvalid and indpred is null and indexprs is null
+    order by indexrelid),
   'key_is_deferrable', exists (select from pg_constraint where conrelid = t.oid and contype = 'p' and condeferrable),
   'needs_row_triggers', case
     when relkind = 'p' or exists (select from pg_inherits where t.oid in (inhrelid, inhparent))
@@ -58,7 +64,7 @@ select json_build_object(
   'backfill_lacks', case
     when not (has_table_privilege(t.oid, 'select') and has_any_column_privilege(t.oid, 'update'))
       then 'SELECT and UPDATE on ' || name || ', with which a backfill locks rows'
-    when row_security_active(t.oid) then 'BYPASSRLS, without which a backfill would miss rows'
+    when row_security_active(t.oid) then 'BYPASSRLS, without which a backfill would miss rows (under FORCE ROW LEVEL SECURITY, the owner''s too)'
   end
 )::text
 from target t

@@ -122,11 +122,11 @@ impl Http {
         Ok(Self { format: Format::Batches(most), ..self })
     }
 
-    fn request(&self, message: &Message) -> Built {
-        match self.format {
+    fn post(&self, message: &Message) -> impl Future<Output = Outcome> {
+        self.exchange(match self.format {
             Format::Binary => self.template.binary(message),
             Format::Structured | Format::Batches(_) => self.template.structured(message),
-        }
+        })
     }
 
     /// Each message gets the outcome of the request that it was in.
@@ -165,7 +165,7 @@ impl Sink for Http {
         match self.format {
             // Boxed, like all that is rare, to keep the future of a single request small.
             Format::Batches(_) => Box::pin(self.post_batches(batch)).await,
-            _ => super::each(batch, |message| async { Err(self.exchange(self.request(message)).await) }).await,
+            _ => super::each(batch, |message| async { Err(self.post(message).await) }).await,
         }
     }
 
