@@ -17,7 +17,7 @@ from .rig import Rig, Row
 
 def cargo_bench(name: str) -> Row:
     command = ["cargo", "bench", "--locked", "--quiet", "-p", "outpour", "--all-features", "--bench", name]
-    return lambda _: print(run(*command, cwd=ROOT), end="")
+    return lambda _: print(run(*command, cwd=ROOT))
 
 
 ROWS = {
