@@ -53,9 +53,13 @@ async fn the_applications_own_trigger_comes_second() {
 }
 
 #[tokio::test]
-async fn text_that_is_not_utf8_still_makes_json() {
-    let shell = Shell::new().with_captured_tickets().await;
-    shell.app("insert into tickets (id, title) values (1, cast(x'61ff62c3' as text))").await;
-    let event = shell.run("run --until-idle --to stdout").await.ok().json();
-    assert_eq!(event["data"]["after"]["title"], "a\u{fffd}b\u{fffd}");
+async fn text_that_is_not_utf8_arrives_byte_for_byte() {
+    let (shell, receiver) = (Shell::new().with_captured_tickets().await, testkit::Receiver::accepting().await);
+    shell.app("insert into tickets (id, title) values (1, cast(x'61ff62' as text))").await;
+    shell.app("insert into outpour_events (type, key, data) values ('t', 1, cast(x'2261ff6222' as text))").await;
+    shell.run(&format!("run --until-idle --to {}", receiver.url)).await.ok();
+    let bodies = Vec::from_iter(receiver.requests().iter().map(|request| request.body.to_vec()));
+    let text = b"\"a\xffb\"";
+    assert!(bodies[0].windows(text.len()).any(|part| part == text));
+    assert_eq!(bodies[1], text);
 }

@@ -49,7 +49,7 @@ pub(super) fn rows_in(weight: usize) -> usize {
 ///
 /// `withheld` is set to about the size of the payload, if that was left out.
 pub(super) fn event(store: &Sql, cells: &mut Cells, withheld: &mut Option<usize>) -> Event {
-    let mut event = Event {
+    let event = Event {
         id: cells.optional().unwrap_or_default(),
         time: cells.optional().unwrap_or_default(),
         event_type: cells.optional().unwrap_or_default(),
@@ -57,13 +57,10 @@ pub(super) fn event(store: &Sql, cells: &mut Cells, withheld: &mut Option<usize>
         tenant: store.owner(cells.optional()),
         headers: cells.json().ok().flatten().unwrap_or_default(),
         content_type: cells.optional(),
-        data: None,
+        data: cells.optional::<Bytes>().or(cells.optional()),
         deliver_at: None,
         idempotency_key: None,
     };
-    // SQLite's text may be invalid UTF-8, which JSON can't be. As a `String`, it has those bytes replaced.
-    let text = if event.is_json() { cells.optional::<String>().map(Bytes::from) } else { cells.optional() };
-    event.data = text.or(cells.optional());
     // Headers alone can't weigh as much as a payload that is withheld.
     *withheld = cells.optional().filter(|&weight| event.data.is_none() && weight > largest_payload(0)).or(*withheld);
     event
