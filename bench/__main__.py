@@ -9,7 +9,7 @@ from contextlib import chdir
 from fnmatch import fnmatch
 from itertools import groupby
 
-from . import api, compare, limits, recording, shapes, steady
+from . import api, capture, compare, limits, recording, schedule, shapes, steady
 from .programs import ROOT, Failure, run
 from .receiver import Receiver
 from .rig import Rig, Row
@@ -24,6 +24,8 @@ ROWS = {
     **shapes.ROWS,
     **steady.ROWS,
     **recording.ROWS,
+    **capture.ROWS,
+    **schedule.ROWS,
     **compare.ROWS,
     **limits.ROWS,
     **api.ROWS,

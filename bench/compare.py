@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from . import recording
 from .peers import Relay, relays
-from .programs import Daemon, Failure, Word
+from .programs import Daemon, Failure, Shortfall, Word
 from .rig import Rig, Row, expect
 from .steady import Traffic
 from .stores import INVOICE, Postgres
@@ -93,10 +94,15 @@ def ratios(rig: Rig) -> None:
 
 
 def rows(measure: Callable[[Rig, str, Relay], None], names: tuple[str, ...]) -> dict[str, Row]:
-    def bind(name: str) -> Row:
-        return lambda rig: measure(rig, name, relays()[name])
+    def row(name: str, rig: Rig) -> None:
+        try:
+            measure(rig, name, relays()[name])
+        except Shortfall as shortfall:
+            if name not in OTHERS:
+                raise
+            rig.say("", f"didn't deliver each event once: {shortfall}")
 
-    return {f"compare/{measure.__name__}-{name}": bind(name) for name in names}
+    return {f"compare/{measure.__name__}-{name}": partial(row, name) for name in names}
 
 
 ON_POSTGRES = ("outpour", *OTHERS)

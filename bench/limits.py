@@ -8,10 +8,10 @@ from pathlib import Path
 from signal import SIGKILL, SIGTERM
 from statistics import median
 
-from .programs import Daemon, cpu_of, find, run, timed
+from .programs import Daemon, find, run, timed
 from .rig import Rig, expect
 from .shapes import DRAIN
-from .steady import Traffic
+from .steady import Traffic, ease_off, idle_cost
 from .stores import NAME, Postgres, Sqlite, Store
 
 MB = 2**20 / 1e6  # in a MiB
@@ -198,13 +198,10 @@ def retention(rig: Rig) -> None:
 
 def idle(rig: Rig, store: Postgres, label: str, limit: float) -> None:
     with rig.relay() as relay:
-        time.sleep(rig.sized(8))
-        sessions, length = store.sessions(), rig.sized(10)
-        own, database = relay.cpu(), cpu_of(sessions)
-        time.sleep(length)
-        own, database = relay.cpu() - own, cpu_of(sessions) - database
-        within(rig, f"{label}, idle: the relay", own / length * 100, "% of a core", below=limit)
-        within(rig, f"  the database, with {len(sessions)} connections", database / length * 100, "% of a core")
+        ease_off(rig)
+        own, database = idle_cost(rig, store, relay)
+        within(rig, f"{label}, idle: the relay", own * 100, "% of a core", below=limit)
+        within(rig, f"  the database, with {len(store.sessions())} connections", database * 100, "% of a core")
         within(rig, "  peak memory", relay.mib() * MB, "MB")
 
 

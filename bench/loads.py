@@ -19,12 +19,14 @@ class Load:
     payload: int | Literal["github"] = 500
     keys: int | Literal["each", "none", "zipf", "hot"] = 1000
     is_uniform: bool = False  # all have the same time, since times differ in length
+    deliver_at: str = ""
 
     def write(self, path: str) -> None:
         with open(path, "w", encoding="utf-8") as file:
             for n, (key, data) in enumerate(zip(self._keys(), self._payloads(), strict=False)):
                 field = "" if key is None else f'"key":"{key:08}",'
                 field += '"time":"2024-05-01T12:00:00.123456Z",' * self.is_uniform
+                field += f'"deliver_at":"{self.deliver_at}",' * bool(self.deliver_at)
                 file.write(f'{{"type":"{"bulk" if n % 100 else "rare"}",{field}"data":{data}}}\n')
 
     def _keys(self) -> Iterator[int | None]:

@@ -20,6 +20,10 @@ class Failure(Exception):
     """Ends a row; the others still run."""
 
 
+class Shortfall(Failure):
+    """What was measured didn't do all its work, as opposed to the rig being broken."""
+
+
 def run(*command: Word, stdin: str = "", cwd: Path | None = None) -> str:
     done = subprocess.run(command, input=stdin, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
@@ -40,9 +44,16 @@ def _stat(pid: int) -> list[str]:
     return ["0"] * 15
 
 
+def _own_cpu(pid: int) -> float:
+    """By the clock that clock_getcpuclockid(3) names, since proc(5)'s ticks are too coarse for an idle process."""
+    with suppress(OSError):
+        return time.clock_gettime(~pid << 3 | 2)
+    return 0
+
+
 def cpu_of(pids: Iterable[int]) -> float:
     """The CPU seconds of these processes, and of their children that have ended."""
-    return sum(int(ticks) for pid in pids for ticks in _stat(pid)[11:15]) / sysconf("SC_CLK_TCK")
+    return sum(_own_cpu(pid) + sum(map(int, _stat(pid)[13:15])) / sysconf("SC_CLK_TCK") for pid in pids)
 
 
 def cpu_of_family(parent: int) -> float:
@@ -106,7 +117,7 @@ class Daemon:
         deadline = time.monotonic() + PATIENCE
         while not is_done():
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise Failure(f"waited in vain for {what}; the log ends:\n{self.log.read_text()[-2000:]}")
+                raise Shortfall(f"waited in vain for {what}; the log ends:\n{self.log.read_text()[-2000:]}")
             time.sleep(pause)
 
     def logged(self, pattern: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from .programs import ROOT, Daemon, Failure, Word, run
+from .programs import ROOT, Daemon, Shortfall, Word, run
 from .receiver import Receiver
 from .stores import STORES, Store
 
@@ -88,4 +88,4 @@ def on_each_store(rows: Mapping[str, StoreRow], suffix: str = "") -> dict[str, R
 
 def expect(what: str, found: int, wanted: int) -> None:
     if found != wanted:
-        raise Failure(f"{found:,} {what}, not {wanted:,}")
+        raise Shortfall(f"{found:,} {what}, not {wanted:,}")

@@ -1,5 +1,6 @@
 """A relay that keeps up with running producers: how late events arrive, and what that costs."""
 
+import time
 from dataclasses import dataclass
 from statistics import quantiles
 
@@ -40,6 +41,18 @@ class Traffic:
         relay.wait(f"{requests:,} arrivals", lambda: len(rig.receiver.delays()) >= requests, pause=0.1)
         percentiles = quantiles(rig.receiver.delays(), n=100, method="inclusive")
         return Delay(percentiles[49], percentiles[98], rate)
+
+
+def ease_off(rig: Rig) -> None:
+    """Lets a relay that has no work reach its slowest polling."""
+    time.sleep(rig.sized(8))
+
+
+def idle_cost(rig: Rig, store: Store, relay: Daemon) -> tuple[float, float]:
+    """The shares of a core that the relay takes, and the database for it."""
+    length, database, own = rig.sized(10), store.cpu_for_relay(), relay.cpu()
+    time.sleep(length)
+    return (relay.cpu() - own) / length, (store.cpu_for_relay() - database) / length
 
 
 def latency(traffic: Traffic) -> StoreRow:

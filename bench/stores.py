@@ -47,6 +47,7 @@ class Store(ABC):
 
     url: str
     events = "outpour_events"
+    scheduled = "outpour_scheduled"
     emit = "insert into outpour_events (type, `key`, data) select 'bench', {key}, {data} {rows}"
     identity: str
     now: str
@@ -59,8 +60,8 @@ class Store(ABC):
     def drop(self) -> None: ...
 
     @abstractmethod
-    def _transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
-        """In the statements, :n is a number that grows by `step` with each transaction."""
+    def transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
+        """Returns the transactions' rate. In the statements, :n is a number that grows by `step` with each."""
 
     def create(self) -> None:
         """An empty database, but for the numbers from 0 to 99."""
@@ -91,7 +92,7 @@ class Store(ABC):
             rows="" if events == 1 else f"from numbers where n < {events}",
         )
         statements = ["begin", also, statement, "commit"] if also else [statement]
-        return self._transact(statements, count, clients, rate, events)
+        return self.transact(statements, count, clients, rate, events)
 
 
 class Sqlite(Store):
@@ -100,13 +101,13 @@ class Sqlite(Store):
     now = ":now"
 
     def sql(self, *statements: str) -> str:
-        return run("sqlite3", self.url, *statements)
+        return run("sqlite3", "-cmd", ".timeout 5000", self.url, *statements)
 
     def drop(self) -> None:
         for path in Path().glob(f"{self.url}*"):
             path.unlink()
 
-    def _transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
+    def transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
         # One client, since SQLite has one writer at a time.
         with closing(sqlite3.connect(self.url, isolation_level=None, timeout=30)) as connection:
             connection.execute("pragma synchronous = full")
@@ -120,6 +121,7 @@ class Sqlite(Store):
 
 class Postgres(Store):
     events = "outpour.events"
+    scheduled = "outpour.scheduled"
     emit = "select outpour.emit(type => 'bench', data => {data}, key => {key}) {rows}"
     identity = "bigint generated always as identity primary key"
     now = "extract(epoch from clock_timestamp())"
@@ -166,7 +168,7 @@ class Postgres(Store):
     def cpu_for_relay(self) -> float:
         return cpu_of(self.sessions())
 
-    def _transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
+    def transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
         script = f"\\set n :done + :client_id * 125\n\\set done :done + {step}\n" + ";\n".join(statements)
         options = [f"-c{clients}", f"-t{-(-count // clients)}", *([f"-R{rate}"] if rate else []), *self.pgbench_options]
         report = run(self.programs / "pgbench", "-nMprepared", "-Ddone=0", "-f-", *options, self.url, stdin=script)
@@ -204,7 +206,7 @@ class Mysql(Store):
     def concat(self, *parts: str) -> str:
         return f"concat({', '.join(parts)})"
 
-    def _transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
+    def transact(self, statements: list[str], count: int, clients: int, rate: float | None, step: int) -> float:
         script = "".join(f"{statement};\n" for statement in statements)
         started = time.monotonic()
         with ExitStack() as stack:
