@@ -19,9 +19,10 @@ pub async fn trace(setup: &Setup, args: &Trace) -> Result<(), Failure> {
     let mut filter = args.events.filter();
     filter.id = args.event.or(filter.id);
     let console = setup.console().await?;
-    if let Some(name) = &args.destination {
-        console.check_name(name).await?;
-    }
+    let destination = match &args.destination {
+        Some(name) => Some(console.current_name(name).await?),
+        None => None,
+    };
     let bar = output::bar("searching", "{percent}%", 1000);
 
     // An id names one event, so the rest of the log needn't be read.
@@ -34,7 +35,7 @@ pub async fn trace(setup: &Setup, args: &Trace) -> Result<(), Failure> {
             found.push(if setup.json { output::json(event)? } else { describe_scheduled(event) });
         }
         for event in &mut step.events {
-            event.destinations.retain(|it| args.destination.as_ref().is_none_or(|name| *name == it.destination));
+            event.destinations.retain(|it| destination.as_ref().is_none_or(|name| *name == it.destination));
             found.push(if setup.json { output::json(event)? } else { describe(event) });
         }
         for text in found.iter().take(limit - shown) {

@@ -77,7 +77,7 @@ impl Metrics {
             for name in unlisted {
                 // A relay goes on counting a renamed destination under its old name, which the console still knows.
                 if !forgotten.contains(name)
-                    && console.check_name(name).await.is_err_and(|error| error.kind() == ErrorKind::Invalid)
+                    && console.current_name(name).await.is_err_and(|error| error.kind() == ErrorKind::Invalid)
                 {
                     forgotten.insert(name.into());
                 }

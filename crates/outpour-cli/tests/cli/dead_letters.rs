@@ -1,7 +1,7 @@
 //! `outpour dead`.
 
 use serde_json::json;
-use testkit::{Answer, Receiver};
+use testkit::{Answer, Receiver, eventually};
 
 use crate::{on_each_database, shell::Shell};
 
@@ -74,7 +74,29 @@ async fn thousands_are_listed_in_pages_and_replayed_under_a_running_relay(shell:
     assert_eq!((receiver.count(), shell.number("select count(*) from outpour.parked").await), (5000, 0));
 }
 
+async fn a_key_is_no_longer_shown_as_held_once_its_dead_letter_is_gone(shell: Shell) {
+    let receiver = picky().await;
+    shell.configure(&receiver.url, "on_dead = 'hold'");
+    shell.publish((0..9).map(|n| (n % 3, n))).await;
+    let states = async |key: usize| {
+        let found = shell.run(&format!("trace --key {key} --json")).await.ok().json();
+        json!(Vec::from_iter(found.as_array().unwrap().iter().rev().map(|event| &event["destinations"][0]["state"])))
+    };
+    let (relay, held) = (shell.spawn("run"), json!(["dead", "held", "held"]));
+    for key in 0..3 {
+        eventually("the key is held", async || states(key).await == held).await;
+    }
+    relay.terminate().await.ok();
+
+    shell.run("dead replay --key 0 --yes").await.ok();
+    shell.run("dead purge --key 1 --yes").await.ok();
+    assert_eq!(states(0).await, json!(["replaying", "waiting", "waiting"]));
+    assert_eq!(states(1).await, json!(["purged", "pending", "waiting"]));
+    assert_eq!(states(2).await, held);
+}
+
 on_each_database! {
+    a_key_is_no_longer_shown_as_held_once_its_dead_letter_is_gone
     dead_letters_are_listed_shown_replayed_and_purged
     thousands_are_listed_in_pages_and_replayed_under_a_running_relay
 }

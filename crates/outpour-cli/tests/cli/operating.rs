@@ -60,6 +60,8 @@ async fn a_paused_destination_waits_and_a_renamed_one_keeps_its_place(shell: She
 
     shell.run("rename d 'no good'").await.exits(2, "a destination's name must be");
     shell.run("rename d billing").await.ok();
+    let traced = shell.run("trace --destination d --json").await.ok().json();
+    assert_eq!(traced[0]["destinations"][0]["destination"], "billing");
     shell.run("resume billing").await.ok();
     shell.write("outpour.toml", format!("[destinations.billing]\nurl = '{}'", receiver.url));
     shell.run("run --until-idle").await.ok();

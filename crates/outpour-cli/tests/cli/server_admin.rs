@@ -113,6 +113,11 @@ async fn destinations_are_paused_resumed_renamed_and_forgotten() {
 
     api.publish(r#"{"type": "t"}"#).await.ids();
     ok(&api, "POST /v1/destinations/old/rename?to=older").await;
+    assert_eq!(
+        ok(&api, "GET /v1/events?destination=old").await["events"][0]["destinations"][0]["destination"],
+        "older"
+    );
+    assert_eq!(ok(&api, "DELETE /v1/destinations/old").await["pending"], 0, "only the former name goes");
     assert_eq!(ok(&api, "DELETE /v1/destinations/older?dry_run=true").await["pending"], 1);
     ask(&api, "DELETE /v1/destinations/older").await.refused(400, "all=true");
     ok(&api, "DELETE /v1/destinations/older?all=true").await;

@@ -11,6 +11,7 @@ mod doctor;
 mod filter;
 mod moved_on;
 mod pending;
+mod released;
 mod replay;
 mod retrying;
 mod scheduled;
@@ -119,10 +120,10 @@ impl Console {
         Self::new(databases.iter().map(|database| crate::Options::default().unopened(database)).collect())
     }
 
-    /// Fails, naming those that there are, unless there is such a destination.
+    /// What a destination is called now, given that or a former name. Fails, naming those that there are, if there is none.
     #[doc(hidden)]
-    pub async fn check_name(&self, destination: &str) -> Result<()> {
-        having(&self.outboxes, destination).await.map(drop)
+    pub async fn current_name(&self, destination: &str) -> Result<String> {
+        Ok(having(&self.outboxes, destination).await?.remove(0).1.name)
     }
 
     /// Only this source, if one is named. It is an error to name one that doesn't exist.

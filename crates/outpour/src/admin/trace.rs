@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::released::Released;
 use crate::{
     Error, Outbox, Result,
     engine::{DestinationInfo, Itinerary, Moment, RowState},
@@ -136,6 +137,7 @@ impl Outbox {
         if !copies.iter().all(is_known) || itineraries.iter().any(|it| it.lanes.is_empty()) {
             return Err(Error::database("a destination has just been changed; try again"));
         }
+        let released = Released::among(store, &roster, &copies).await?;
 
         let trace = |(head, in_log): (Head, bool)| {
             let standing = |(it, itinerary): (&DestinationInfo, &Itinerary)| {
@@ -144,6 +146,7 @@ impl Outbox {
                 let was_purged =
                     purged.iter().any(|(seq, id, name)| (*seq, *id, name) == (head.seq, head.id, &it.name));
                 match own.min_by_key(|copy| copy.row.state.is_dead()) {
+                    Some(copy) if let Some(stage) = released.stage_of(copy) => Some(Standing::plain(&it.name, stage)),
                     Some(copy) => Some(Standing::of_copy(&it.name, copy)),
                     None if was_purged => Some(Standing::plain(&it.name, Stage::Purged)),
                     None => in_log.then(|| Standing::plain(&it.name, self.stage_in_log(&head, it, itinerary))),

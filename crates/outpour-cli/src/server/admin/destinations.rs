@@ -140,7 +140,9 @@ pub async fn forget(
     Parameters((scope, Consent { all, dry_run })): Parameters<(Scope, Consent)>,
 ) -> Result<Json<Forgotten>, Problem> {
     let console = scope.whole_console(&state, &name).await?;
-    let DestinationStatus { pending, dead, .. } = console.status_of(&name).await?;
+    let status = console.status_of(&name).await?;
+    // Of a name from before a rename, only the name goes.
+    let (pending, dead) = if status.name == name { (status.pending, status.dead) } else { (0, 0) };
     if !dry_run {
         if pending + dead > 0 && !all {
             return Err(Problem::invalid(format!(

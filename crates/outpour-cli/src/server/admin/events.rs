@@ -31,6 +31,7 @@ pub async fn search(
     let console = scope.console(&state, at.destination.as_deref()).await?;
     let mut step = console.search(&events.filter(), start.from.as_deref(), limit.get()?).await?;
     if let Some(name) = at.destination {
+        let name = console.current_name(&name).await?;
         step.events.iter_mut().for_each(|event| event.destinations.retain(|it| it.destination == name));
     }
     Ok(Json(step))

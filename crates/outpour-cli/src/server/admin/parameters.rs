@@ -77,7 +77,7 @@ impl Scope {
         };
         let console = state.console().only(self.source.as_deref()).map_err(missing)?.reachable().await;
         if let Some(name) = destination {
-            console.check_name(name).await.map_err(missing)?;
+            console.current_name(name).await.map_err(missing)?;
         }
         Ok(console)
     }
