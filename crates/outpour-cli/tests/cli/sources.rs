@@ -142,3 +142,16 @@ async fn run_until_idle_drains_every_source() {
     let lines = shell.run("run --until-idle").await.exits(0, "delivered 2 events").json_lines();
     assert_eq!(lines.iter().map(|line| line["tenant"].as_str().unwrap()).collect::<BTreeSet<_>>(), ["a", "b"].into());
 }
+
+#[tokio::test]
+async fn the_doctors_fix_for_one_source_leaves_the_others_alone() {
+    let shell = Shell::new();
+    shell.configure("stdout", "tenants = ['*']\n[sources.a]\ndatabase = 'a.db'\n[sources.b]\ndatabase = 'b.db'");
+    shell.script("$OUTPOUR run --until-idle && $OUTPOUR pause d").await.ok();
+    let findings = shell.run("doctor --source a --json").await.ok().json()["findings"].take();
+    let fix = findings.as_array().unwrap().iter().find_map(|it| it["fix"].as_str()?.strip_prefix("outpour "));
+    shell.run(fix.unwrap()).await.ok();
+    let state = async |source| shell.run(&format!("status --source {source} --json")).await.ok().json();
+    assert_eq!(state("a").await["destinations"][0]["state"], "stopped");
+    assert_eq!(state("b").await["destinations"][0]["state"], "paused");
+}

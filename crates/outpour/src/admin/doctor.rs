@@ -133,9 +133,11 @@ fn delivery(it: &DestinationStatus, source: Option<&str>) -> Vec<Finding> {
             format!("no relay is running it, so it holds back retention; {pending} pending"),
             format!("start `outpour run`, or if it is gone for good: outpour forget {name}{source}"),
         ),
-        (State::Paused, _) => {
-            found(Level::Warning, format!("it is paused, with {pending} pending"), format!("outpour resume {name}"))
-        }
+        (State::Paused, _) => found(
+            Level::Warning,
+            format!("it is paused, with {pending} pending"),
+            format!("outpour resume {name}{source}"),
+        ),
         (_, Some(seconds)) => found(
             Level::Warning,
             format!(
@@ -143,13 +145,15 @@ fn delivery(it: &DestinationStatus, source: Option<&str>) -> Vec<Finding> {
                 seconds / 60.0
             ),
             format!(
-                "see why with `outpour trace --until 10m --destination {name}`; then `retry` or `skip`, or raise its concurrency"
+                "see why with `outpour trace --until 10m --destination {name}{source}`; then `retry` or `skip`, or raise its concurrency"
             ),
         ),
         _ => Finding::ok(&about, format!("running, with {pending} pending")),
     };
     let letters = (*dead > 0).then(|| {
-        let fix = format!("see why with `outpour dead list --destination {name}`; then `dead replay` or `dead purge`");
+        let fix = format!(
+            "see why with `outpour dead list --destination {name}{source}`; then `dead replay` or `dead purge`"
+        );
         found(Level::Warning, format!("dead letters: {dead}"), fix)
     });
     [state].into_iter().chain(letters).collect()
