@@ -79,7 +79,6 @@ impl Input {
             Bare { event_type: None, type_from: None, .. } => {
                 return Event::from_json(record).map_err(hint_at_bare_payloads);
             }
-            // Before any field is looked for, which takes many times a record's size.
             _ if record.len() > Event::MAX_DATA_BYTES => {
                 return Err(Failure::invalid("this record is over 16 MiB, which is the limit for a payload"));
             }

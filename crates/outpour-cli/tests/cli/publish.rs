@@ -65,6 +65,35 @@ async fn bare_payloads_get_their_type_and_key_from_flags() {
 }
 
 #[tokio::test]
+async fn a_path_goes_through_arrays_and_takes_the_last_of_a_repeated_name() {
+    let shell = Shell::new();
+    shell.write("in", r#"{"k": 1, "items": [0, {"0": "first", "\u0030": "last"}, 2], "k": 2}"#);
+    let event = shell.run("publish in --type-from items.1.0 --key-from k --to stdout").await.ok().json();
+    assert_eq!([&event["type"], &event["key"]], ["last", "2"]);
+    for path in ["items.3", "items.x", "k.0"] {
+        shell.run(&format!("publish in --type-from {path}")).await.exits(2, "is missing");
+    }
+}
+
+#[tokio::test]
+async fn looking_for_a_field_takes_no_memory_for_the_others() {
+    const BYTES: usize = 6 << 20;
+    const THEN_PEAK_KIB: &str = "python3 -c 'import resource, subprocess, sys; code = subprocess.call(sys.argv[1:]); \
+                                 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(code)'";
+    let shell = Shell::new();
+    let peak = async |items: String| {
+        shell.write("in", format!(r#"{{"items": {items}}}"#));
+        let publish = format!("{THEN_PEAK_KIB} $OUTPOUR publish in --type-from items.99999999");
+        shell.script(&publish).await.exits(2, "is missing").stdout.trim().parse::<usize>().unwrap() << 10
+    };
+    let of_one = peak(format!("\"{}\"", "x".repeat(BYTES))).await;
+    for many in [format!("[{}0]", "0,".repeat(BYTES / 2)), format!(r#"{{{}"":0}}"#, r#""":0,"#.repeat(BYTES / 5))] {
+        let of_many = peak(many).await;
+        assert!(of_many < of_one + 2 * BYTES, "{of_many} bytes, against {of_one}");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_record_is_named_by_its_line_and_nothing_is_recorded() {
     let with = |fields: &str| format!("{{\"type\": \"t\", {fields}}}").into_bytes();
     let text = |bytes: usize| format!("\"{}\"", "x".repeat(bytes));

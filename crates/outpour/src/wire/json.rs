@@ -1,11 +1,14 @@
 //! An event as one JSON object. What is written can be read back.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeOwned, MapAccess, SeqAccess, Visitor},
+};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
@@ -92,28 +95,60 @@ impl Serialize for Event {
 }
 
 /// An object's first members in order, repeats included.
-struct Members<'a, const MOST: usize = { usize::MAX }>(Vec<(String, &'a RawValue)>);
+struct Members<'a>(Vec<(String, &'a RawValue)>);
 
-impl<'de, const MOST: usize> serde::Deserialize<'de> for Members<'de, MOST> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
-impl<'de, const MOST: usize> serde::de::Visitor<'de> for Members<'de, MOST> {
+impl<'de> Visitor<'de> for Members<'de> {
     type Value = Self;
 
-    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
-    fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(member) = map.next_entry()? {
-            if self.0.len() < MOST {
+            if self.0.len() < MOST_MEMBERS {
                 self.0.push(member);
             }
         }
         Ok(self)
+    }
+}
+
+/// Finds an object's last member of this name, or an array's at this index, and keeps none of the others.
+struct Step<'a>(&'a str);
+
+impl<'de> Visitor<'de> for Step<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some((name, value)) = map.next_entry::<String, _>()? {
+            if name == self.0 {
+                found = Some(value);
+            }
+        }
+        Ok(found)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let (wanted, mut index, mut found) = (self.0.parse::<usize>(), 0, None);
+        while let Some(value) = array.next_element()? {
+            if wanted == Ok(index) {
+                found = Some(value);
+            }
+            index += 1;
+        }
+        Ok(found)
     }
 }
 
@@ -127,7 +162,7 @@ fn name(field: &str, value: &RawValue) -> Result<Option<String>> {
     parsed(field, value, "text or a number")
 }
 
-fn parsed<T: serde::de::DeserializeOwned>(field: &str, value: &RawValue, expected: &str) -> Result<Option<T>> {
+fn parsed<T: DeserializeOwned>(field: &str, value: &RawValue, expected: &str) -> Result<Option<T>> {
     serde_json::from_str(value.get()).map_err(|_| broken(field, format!("must be {expected}")))
 }
 
@@ -148,7 +183,7 @@ impl Event {
     /// [`Event::from_json`], for an event whose idempotency key may have come beside it, as in a request's header.
     #[doc(hidden)]
     pub fn from_json_with_key(json: &str, idempotency_key: Option<&str>) -> Result<Self> {
-        let Members::<MOST_MEMBERS>(members) =
+        let Members(members) =
             serde_json::from_str(json).map_err(|_| Error::invalid("an event must be a JSON object"))?;
         if !members.iter().any(|(field, _)| field == "type") {
             return Err(broken("type", "is missing"));
@@ -208,17 +243,11 @@ impl Event {
     /// Null gives `None`, and a missing field is an error.
     #[doc(hidden)]
     pub fn field_of(payload: &str, path: &str) -> Result<Option<String>> {
-        fn member<'a>(json: &'a str, step: &str) -> Option<&'a RawValue> {
-            match (serde_json::from_str::<Members<'_>>(json), step.parse::<usize>()) {
-                (Ok(Members(members)), _) => {
-                    members.into_iter().rfind(|(name, _)| name == step).map(|(_, value)| value)
-                }
-                (Err(_), index) => serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(index.ok()?).copied(),
-            }
-        }
         let mut value = None;
         for step in path.split('.') {
-            value = Some(member(value.map_or(payload, RawValue::get), step).ok_or_else(|| broken(path, "is missing"))?);
+            let found =
+                serde_json::Deserializer::from_str(value.map_or(payload, RawValue::get)).deserialize_any(Step(step));
+            value = Some(found.ok().flatten().ok_or_else(|| broken(path, "is missing"))?);
         }
         value.map_or(Ok(None), |value| name(path, value))
     }
