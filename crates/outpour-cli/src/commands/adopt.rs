@@ -15,7 +15,7 @@ pub struct Adopt {
     #[arg(long, conflicts_with_all = ["table", "undo", "print", "Columns"])]
     list: bool,
     /// Stop emitting the table's rows
-    #[arg(long, conflicts_with_all = ["print", "wait", "Columns"])]
+    #[arg(long, conflicts_with_all = ["wait", "Columns"])]
     undo: bool,
     #[command(flatten)]
     installing: Installing,
@@ -29,7 +29,7 @@ struct Columns {
     /// For the header `id`, and the event's id where it is a UUID [default: id]
     #[arg(long, value_name = "NAME")]
     id_column: Option<String>,
-    /// For the header `aggregatetype` [default: aggregatetype]
+    /// For the header `aggregatetype` [default: aggregatetype, or else the --type-column]
     #[arg(long, value_name = "NAME")]
     aggregate_type_column: Option<String>,
     /// For the event's key [default: aggregateid]
@@ -51,6 +51,9 @@ pub async fn adopt(setup: &Setup, args: Adopt) -> Result<(), Failure> {
     setup.open(&database).await?;
     let Some(table) = args.table else { return list(setup, &database, Kind::Adoption).await };
     if args.undo {
+        if args.installing.print {
+            return print_sql(setup, database.adoption_removal_sql(&table).await?);
+        }
         database.remove_adoption(&table).await?;
         return setup.summarize(&json!({"removed": table}), format_args!("{table} is no longer adopted"));
     }

@@ -23,6 +23,9 @@ pub enum Capture {
     Remove {
         /// The table, as `outpour capture list` names it
         table: String,
+        /// Print the SQL, to be run in one transaction, and change nothing; the table needn't be captured yet
+        #[arg(long)]
+        print: bool,
     },
 }
 
@@ -72,7 +75,8 @@ pub async fn capture(setup: &Setup, command: Capture) -> Result<(), Failure> {
     match command {
         Capture::Add(args) => add(setup, &database, args).await,
         Capture::List => list(setup, &database, Kind::Capture).await,
-        Capture::Remove { table } => {
+        Capture::Remove { table, print: true } => print_sql(setup, database.capture_removal_sql(&table).await?),
+        Capture::Remove { table, print: false } => {
             database.remove_capture(&table).await?;
             setup.summarize(&json!({"removed": table}), format_args!("{table} is no longer captured"))
         }

@@ -72,8 +72,7 @@ impl Outbox {
 }
 
 impl Definition {
-    /// `outbox` tells apart the outboxes that capture one table.
-    pub fn new(request: Request<'_>, table: &Table, outbox: &str) -> Result<Self> {
+    pub fn new(request: Request<'_>, table: &Table, id: String) -> Result<Self> {
         let name = &table.name;
         if let Some(what) = &table.unfit {
             return Err(Error::invalid(format!("{name} is {what}; name one of the application's own tables")));
@@ -89,8 +88,6 @@ impl Definition {
             }
         };
         let reads = table.columns.iter().filter(|column| named.contains(&&*column.name)).cloned().collect();
-        let hash = xxhash_rust::xxh3::xxh3_64(format!("{outbox}{name}").as_bytes());
-        let id = format!("{}_{:012x}", request.kind().noun(), hash >> 16);
         let layout = table.columns.iter().map(|column| column.name.clone()).collect();
         Ok(Self { edition: EDITION, id, table: name.clone(), identity: table.identity.clone(), reads, layout, shape })
     }
@@ -115,22 +112,18 @@ impl Definition {
         }
     }
 
-    /// The operations that have a trigger.
-    pub fn operations(&self) -> &'static [&'static str] {
-        match self.shape {
-            Shape::Changes(_) => &["insert", "update", "delete"],
-            Shape::Outbox(_) => &["insert"],
-        }
-    }
-
-    /// PostgreSQL fires triggers in the order of their names, and `!` sorts before letters and digits.
     pub fn trigger(&self, operation: &str) -> String {
-        format!("!outpour_{}_{operation}", self.id)
+        trigger_name(&self.id, operation)
     }
 
     pub fn json(&self) -> String {
         serde_json::json!(self).to_string()
     }
+}
+
+/// PostgreSQL fires triggers in the order of their names, and `!` sorts before letters and digits.
+pub(super) fn trigger_name(id: &str, operation: &str) -> String {
+    format!("!outpour_{id}_{operation}")
 }
 
 fn changes(capture: &Capture, table: &Table) -> Result<Changes> {
@@ -165,11 +158,13 @@ fn changes(capture: &Capture, table: &Table) -> Result<Changes> {
 }
 
 fn outbox_columns(adoption: &Adoption, table: &Table) -> Result<Outbox> {
-    let aggregate_type = existing(table, &adoption.aggregate_type, "--aggregate-type-column")?;
-    let event_type = match &adoption.event_type {
-        Some(name) => existing(table, name, "--type-column")?,
-        None => existing(table, "type", "").unwrap_or_else(|_| aggregate_type.clone()),
+    let named_type = adoption.event_type.as_ref().map(|name| existing(table, name, "--type-column")).transpose()?;
+    let aggregate_type = match &adoption.aggregate_type {
+        Some(name) => existing(table, name, "--aggregate-type-column")?,
+        None => existing(table, "aggregatetype", "--aggregate-type-column or --type-column")
+            .or_else(|missing| named_type.clone().ok_or(missing))?,
     };
+    let event_type = named_type.or(existing(table, "type", "").ok()).unwrap_or_else(|| aggregate_type.clone());
     let mut outbox = Outbox {
         id: existing(table, &adoption.id, "--id-column")?,
         key: existing(table, &adoption.key, "--key-column")?,

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Changes, Definition};
+use super::{
+    Kind,
+    definition::{Changes, Definition},
+};
 use crate::Error;
 
 /// The message of a script that has given up on a lock, and may be tried again.
@@ -33,8 +36,8 @@ pub(super) trait Dialect: Send + Sync {
     /// Creates the triggers, and stores the definition.
     fn create(&self, definition: &Definition, table: &Table) -> String;
 
-    /// Undoes [`Dialect::create`], or does nothing.
-    fn drop(&self, definition: &Definition) -> String;
+    /// Undoes [`Dialect::create`] for the definition with this id, or does nothing.
+    fn removal(&self, kind: Kind, id: &str) -> String;
 
     /// Makes a whole script of changes to these tables' triggers, which writers see all at once.
     fn enclose(&self, tables: &[&str], changes: &str) -> String;

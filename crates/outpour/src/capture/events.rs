@@ -49,11 +49,10 @@ pub(super) trait Spelling {
 
     /// Where definitions are kept in a table, drops one with its triggers.
     #[cfg(any(feature = "mysql", feature = "sqlite"))]
-    fn drop_listed(&self, definition: &super::definition::Definition) -> String {
-        let drop =
-            |operation: &&str| format!("drop trigger if exists {};\n", self.identifier(&definition.trigger(operation)));
-        let drops: String = definition.operations().iter().map(drop).collect();
-        format!("{drops}delete from outpour_captures where id = {};\n", self.literal(&definition.id))
+    fn drop_listed(&self, kind: super::Kind, id: &str) -> String {
+        let names = kind.operations().iter().map(|operation| super::definition::trigger_name(id, operation));
+        let drops: String = names.map(|name| format!("drop trigger if exists {};\n", self.identifier(&name))).collect();
+        format!("{drops}delete from outpour_captures where id = {};\n", self.literal(id))
     }
 
     /// An adopted column's text. An id of 16 bytes is a UUID.

@@ -69,17 +69,34 @@ impl<'a> Installer<'a> {
     pub async fn remove(&self, kind: Kind, name: &str) -> Result<()> {
         let table = self.table(name).await?;
         let name = table.as_ref().map_or(name, |table| &table.name);
-        let mut doomed = self.found_for(kind, name).await?;
-        // After a rename, a new table may have the name that another's capture began with.
-        if doomed.iter().any(|found| found.table() == name) {
-            doomed.retain(|found| found.table() == name);
-        }
-        if doomed.is_empty() {
+        let Some(script) = self.removal(kind, name).await? else {
             let noun = kind.noun();
             return Err(Error::invalid(format!("{name} has no {noun}; `{}` shows the names", kind.list_command())));
+        };
+        self.alter(name, script, REMOVAL_WAIT).await
+    }
+
+    pub async fn removal_script(&self, kind: Kind, name: &str) -> Result<String> {
+        let table = self.table(name).await?;
+        let name = table.as_ref().map_or(name, |table| &table.name);
+        let script = match (self.removal(kind, name).await?, &table) {
+            (Some(script), _) => script,
+            // A down migration is written before its up migration has run.
+            (None, Some(table)) => self.dialect.enclose(&[name], &self.dialect.removal(kind, &self.id(kind, table))),
+            (None, None) => return Err(no_such_table(name)),
+        };
+        Ok(self.dialect.printed(script))
+    }
+
+    /// `None` if nothing is installed.
+    async fn removal(&self, kind: Kind, table: &str) -> Result<Option<String>> {
+        let mut doomed = self.found_for(kind, table).await?;
+        // After a rename, a new table may have the name that another's capture began with.
+        if doomed.iter().any(|found| found.table() == table) {
+            doomed.retain(|found| found.table() == table);
         }
-        let drops: String = doomed.iter().map(|found| Dialect::drop(&*self.dialect, &found.definition)).collect();
-        self.alter(name, self.dialect.enclose(&holders(&doomed), &drops), REMOVAL_WAIT).await
+        let drops: String = doomed.iter().map(|found| self.dialect.removal(kind, &found.definition.id)).collect();
+        Ok((!doomed.is_empty()).then(|| self.dialect.enclose(&holders(&doomed), &drops)))
     }
 
     pub async fn list(&self) -> Result<Vec<Installed>> {
@@ -104,16 +121,22 @@ impl<'a> Installer<'a> {
         self.store.open().await?;
         let name = request.table();
         let table = self.table(name).await?.ok_or_else(|| no_such_table(name))?;
-        let definition = Definition::new(request, &table, &self.store.in_schema("outpour."))?;
+        let definition = Definition::new(request, &table, self.id(request.kind(), &table))?;
         let replaced = self.found_for(request.kind(), &table.name).await?;
         let others = replaced.iter().map(|found| &found.definition).filter(|other| other.id != definition.id);
         // Its own name is dropped in any case, so that a printed script can run twice.
-        let drops: String = others.chain([&definition]).map(|it| Dialect::drop(&*self.dialect, it)).collect();
+        let drops: String = others.chain([&definition]).map(|it| self.dialect.removal(it.kind(), &it.id)).collect();
         let mut tables = holders(&replaced);
         tables.retain(|name| *name != table.name);
         tables.push(&table.name);
         let script = self.dialect.enclose(&tables, &(drops + &self.dialect.create(&definition, &table)));
         Ok(Plan { table, definition, script })
+    }
+
+    /// With the outbox's schema in it, since several may capture one table.
+    fn id(&self, kind: Kind, table: &Table) -> String {
+        let hash = xxhash_rust::xxh3::xxh3_64((self.store.in_schema("outpour.") + &table.name).as_bytes());
+        format!("{}_{:012x}", kind.noun(), hash >> 16)
     }
 
     async fn table(&self, name: &str) -> Result<Option<Table>> {

@@ -52,6 +52,11 @@ impl Database {
         self.installer()?.remove(Kind::Capture, table).await.map_err(|error| self.named(error))
     }
 
+    /// The SQL that [`Database::remove_capture`] would run, now or once the table is captured. It is to run in one transaction.
+    pub async fn capture_removal_sql(&self, table: &str) -> Result<String> {
+        self.installer()?.removal_script(Kind::Capture, table).await.map_err(|error| self.named(error))
+    }
+
     /// From now on, emits each row that is inserted into the application's outbox table.
     pub async fn adopt(&self, adoption: &Adoption) -> Result<Installed> {
         self.installer()?.add(Request::Adoption(adoption)).await.map_err(|error| self.named(error))
@@ -65,6 +70,11 @@ impl Database {
     /// Undoes [`Database::adopt`].
     pub async fn remove_adoption(&self, table: &str) -> Result<()> {
         self.installer()?.remove(Kind::Adoption, table).await.map_err(|error| self.named(error))
+    }
+
+    /// As [`Database::capture_removal_sql`], for [`Database::remove_adoption`].
+    pub async fn adoption_removal_sql(&self, table: &str) -> Result<String> {
+        self.installer()?.removal_script(Kind::Adoption, table).await.map_err(|error| self.named(error))
     }
 
     /// Every capture and adoption, with how each has drifted from its table. It only reads the catalog.

@@ -29,6 +29,14 @@ impl Kind {
         }
     }
 
+    /// Those that have a trigger.
+    pub(super) fn operations(self) -> &'static [&'static str] {
+        match self {
+            Self::Capture => &["insert", "update", "delete"],
+            Self::Adoption => &["insert"],
+        }
+    }
+
     pub(super) fn list_command(self) -> &'static str {
         match self {
             Self::Capture => "outpour capture list",
@@ -206,7 +214,7 @@ fn silent_triggers(found: &Found, table: &Table) -> Vec<String> {
                 let name = definition.trigger(operation);
                 found.triggers.iter().find(|it| it.table == *holder && it.name == name).map(|it| it.enabled) == enabled
             };
-            let operations: Vec<_> = definition.operations().iter().copied().filter(is_so).collect();
+            let operations: Vec<_> = definition.kind().operations().iter().copied().filter(is_so).collect();
             if !operations.is_empty() {
                 let operations = operations.join(", ");
                 problems.push(format!("on {holder} the trigger for {operations} is {state}, so events are lost"));

@@ -84,7 +84,7 @@ impl Capture {
 pub struct Adoption {
     pub(super) table: String,
     pub(super) id: String,
-    pub(super) aggregate_type: String,
+    pub(super) aggregate_type: Option<String>,
     pub(super) key: String,
     pub(super) event_type: Option<String>,
     pub(super) payload: String,
@@ -98,7 +98,7 @@ impl Adoption {
         Self {
             table: table.into(),
             id: "id".into(),
-            aggregate_type: "aggregatetype".into(),
+            aggregate_type: None,
             key: "aggregateid".into(),
             event_type: None,
             payload: "payload".into(),
@@ -112,9 +112,9 @@ impl Adoption {
         Self { id: name.into(), ..self }
     }
 
-    /// The column for the header `aggregatetype`.
+    /// The column for the header `aggregatetype`: by default that, or the [`Adoption::type_column`] in a table without it.
     pub fn aggregate_type_column(self, name: impl Into<String>) -> Self {
-        Self { aggregate_type: name.into(), ..self }
+        Self { aggregate_type: Some(name.into()), ..self }
     }
 
     /// The column for the event's key.

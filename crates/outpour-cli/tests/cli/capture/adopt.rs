@@ -70,7 +70,21 @@ async fn an_id_of_sixteen_bytes_is_a_uuid(shell: Shell) {
     assert_eq!([&event["id"], &event["headers"]["id"], &event["key"]], [ID, ID, "a\"b"]);
 }
 
+async fn a_type_column_serves_a_table_that_has_no_aggregate_type(shell: Shell) {
+    let shell = shell.with_tables("create table box (id integer, kind text, aggregateid text, payload text)").await;
+    shell.run("adopt box --type-column kind --aggregate-type-column kidn").await.exits(2, "no column \"kidn\"");
+    shell.run("adopt box --type-column kind").await.ok();
+    shell.app("insert into box values (1, 'Placed', '7', '1')").await;
+    assert_eq!(shell.take("type || replace(headers, ' ', '')").await, [r#"Placed{"id":"1","aggregatetype":"Placed"}"#]);
+
+    shell.run_printed("adopt box --undo").await;
+    shell.app("insert into box values (2, 'Placed', '7', '1')").await;
+    assert_eq!(shell.take_verbs().await, "");
+    assert_eq!(shell.run("adopt --list --json").await.ok().json(), json!([]));
+}
+
 on_each_database! {
+    a_type_column_serves_a_table_that_has_no_aggregate_type
     no_value_in_a_row_fails_the_write
     other_column_names_are_adopted_listed_and_undone
     an_id_of_sixteen_bytes_is_a_uuid

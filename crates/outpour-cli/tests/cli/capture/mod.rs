@@ -30,8 +30,11 @@ impl Shell {
 
     /// Runs what `--print` gives. On MySQL that is for the command-line client.
     async fn run_printed(&self, command: &str) {
-        let script = self.run(&format!("{command} --print")).await.ok().stdout;
-        let Some(mysql) = &self.mysql else { return self.app(&script).await };
+        self.run_as_printed(&self.run(&format!("{command} --print")).await.ok().stdout).await;
+    }
+
+    async fn run_as_printed(&self, script: &str) {
+        let Some(mysql) = &self.mysql else { return self.app(script).await };
         self.write("printed.sql", script);
         let client = format!("mariadb --no-defaults -h 127.0.0.1 -P {} -u admin {}", mysql.port, mysql.name);
         self.script(&format!("{client} < printed.sql")).await.ok();
@@ -181,6 +184,21 @@ async fn the_printed_sql_installs_a_capture(shell: Shell) {
     shell.app("insert into tickets (id) values (1)").await;
     assert_eq!(shell.take_verbs().await, "created 1");
     assert_eq!(shell.run("capture list --json").await.ok().json()[0]["drift"], json!([]));
+}
+
+async fn the_printed_sql_removes_a_capture_even_one_that_was_added_since(shell: Shell) {
+    let shell = shell.with_tables(TICKETS).await;
+    shell.run("capture remove nowhere --print").await.exits(2, "there is no table \"nowhere\"");
+    let down = shell.run("capture remove tickets --print").await.ok().stdout;
+    shell.run("capture add tickets --columns id").await.ok();
+    assert_eq!(shell.run("capture remove tickets --print").await.ok().stdout, down);
+    shell.app("insert into tickets (id) values (1)").await;
+    for _ in 0..2 {
+        shell.run_as_printed(&down).await;
+    }
+    shell.app("update tickets set id = 2; delete from tickets; insert into tickets (id) values (3)").await;
+    assert_eq!(shell.take_verbs().await, "created 1");
+    assert_eq!(shell.run("capture list --json").await.ok().json(), json!([]));
 }
 
 async fn odd_names_stay_names_and_composite_keys_stay_apart(shell: Shell) {
@@ -360,6 +378,7 @@ on_each_database! {
     bulk_statements_and_upserts_keep_each_keys_order
     a_capture_is_replaced_listed_and_removed
     the_printed_sql_installs_a_capture
+    the_printed_sql_removes_a_capture_even_one_that_was_added_since
     odd_names_stay_names_and_composite_keys_stay_apart
     a_wide_table_is_captured
     what_is_too_large_for_an_event_does_not_fail_the_write

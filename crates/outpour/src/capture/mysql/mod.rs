@@ -7,6 +7,7 @@ mod values;
 use values::Values;
 
 use super::{
+    Kind,
     definition::{Changes, Definition},
     dialect::{Column, Dialect, Found, Queries, Table},
     events::Spelling,
@@ -41,7 +42,8 @@ impl Dialect for Mysql {
     }
 
     fn create(&self, definition: &Definition, table: &Table) -> String {
-        let triggers = definition.operations().iter().map(|operation| trigger::create(definition, table, operation));
+        let triggers =
+            definition.kind().operations().iter().map(|operation| trigger::create(definition, table, operation));
         format!(
             "{}insert into outpour_captures (id, definition) values ({}, {});\n",
             triggers.collect::<String>(),
@@ -50,8 +52,8 @@ impl Dialect for Mysql {
         )
     }
 
-    fn drop(&self, definition: &Definition) -> String {
-        PLAIN.drop_listed(definition)
+    fn removal(&self, kind: Kind, id: &str) -> String {
+        PLAIN.drop_listed(kind, id)
     }
 
     /// Each statement commits by itself, so it is the lock that keeps writers from seeing a table without triggers.

@@ -36,7 +36,7 @@ impl Postgres {
             Caller::Trigger => (format!("-- definition: {}\n", definition.json()), include_str!("trigger_guard.sql")),
             Caller::Condition => (String::new(), include_str!("condition_guard.sql")),
         };
-        let columns = self.columns_function(definition);
+        let columns = self.columns_function(&definition.id);
         let home = format!("({columns} ->> 'table')::oid");
         let is_ours = format!("(tg_relid = {home} or pg_partition_root(tg_relid) = {home})");
         let is_trusted = format!(
@@ -84,7 +84,7 @@ impl Postgres {
         let (table, names) = (self.literal(&table.name), self.names(definition));
         let create = format!(
             "create function {} returns jsonb language plpgsql immutable set search_path = pg_catalog, pg_temp as ",
-            self.columns_function(definition)
+            self.columns_function(&definition.id)
         );
         let body = fill(include_str!("columns.sql"), &[("table", &table), ("names", &names)]);
         let block = fill(

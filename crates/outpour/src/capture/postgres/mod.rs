@@ -34,16 +34,16 @@ impl Postgres {
         Self { schema: store.in_schema("outpour.") }
     }
 
-    fn trigger_function(&self, definition: &Definition) -> String {
-        format!("{}{}()", self.schema, definition.id)
+    fn trigger_function(&self, id: &str) -> String {
+        format!("{}{id}()", self.schema)
     }
 
-    fn columns_function(&self, definition: &Definition) -> String {
-        format!("{}{}_columns()", self.schema, definition.id)
+    fn columns_function(&self, id: &str) -> String {
+        format!("{}{id}_columns()", self.schema)
     }
 
-    fn condition(&self, definition: &Definition, arguments: &str) -> String {
-        format!("{}{}_row({arguments})", self.schema, definition.id)
+    fn condition(&self, id: &str, arguments: &str) -> String {
+        format!("{}{id}_row({arguments})", self.schema)
     }
 }
 
@@ -85,7 +85,7 @@ impl Dialect for Postgres {
     }
 
     fn create(&self, definition: &Definition, table: &Table) -> String {
-        let (function, is_set_based) = (self.trigger_function(definition), definition.is_set_based());
+        let (function, is_set_based) = (self.trigger_function(&definition.id), definition.is_set_based());
         // A plan that was made for a bulk statement is kept for the small ones, which must not each be compiled.
         let settings = ["search_path = pg_catalog, pg_temp"].iter().chain(is_set_based.then_some(&"jit = off"));
         let settings: String = settings.chain(&FORMATS).map(|setting| format!("set {setting}\n")).collect();
@@ -99,16 +99,16 @@ impl Dialect for Postgres {
             self.create_columns_function(definition, table) + &create(&function, "trigger", Caller::Trigger);
         // The one needs this to add a partition, and the other to grant anything on all the schema's functions.
         let owners = [&table.owner, &table.outbox_owner].map(|role| self.identifier(role)).join(", ");
-        let private = format!("function {function}, {}", self.columns_function(definition));
+        let private = format!("function {function}, {}", self.columns_function(&definition.id));
         script += &format!("revoke all on {private} from public;\ngrant execute on {private} to {owners};\n");
         if !is_set_based {
-            let condition = self.condition(definition, CONDITION_TAKES);
+            let condition = self.condition(&definition.id, CONDITION_TAKES);
             script += &create(&condition, "boolean", Caller::Condition);
             script += &format!("grant execute on function {condition} to public;\n");
         }
         for holder in [&table.name].into_iter().chain(&table.heirs) {
-            for &operation in definition.operations() {
-                let when = |arguments| format!("for each row when ({})", self.condition(definition, arguments));
+            for &operation in definition.kind().operations() {
+                let when = |arguments| format!("for each row when ({})", self.condition(&definition.id, arguments));
                 let level = match (operation, is_set_based) {
                     ("insert", true) => "referencing new table as new_rows for each statement".into(),
                     ("update", true) => {
@@ -130,12 +130,8 @@ impl Dialect for Postgres {
         script
     }
 
-    fn drop(&self, definition: &Definition) -> String {
-        let functions = [
-            self.trigger_function(definition),
-            self.condition(definition, CONDITION_TAKES),
-            self.columns_function(definition),
-        ];
+    fn removal(&self, _: Kind, id: &str) -> String {
+        let functions = [self.trigger_function(id), self.condition(id, CONDITION_TAKES), self.columns_function(id)];
         format!("drop function if exists {} cascade;\n", functions.join(", "))
     }
 

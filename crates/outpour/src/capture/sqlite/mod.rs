@@ -3,6 +3,7 @@
 //! Definitions are kept in a table, which outlives the triggers of a table that is rebuilt.
 
 use super::{
+    Kind,
     definition::{Changes, Definition, Outbox, Shape},
     dialect::{Column, Dialect, Found, Queries, Table},
     events::{Spelling, fill},
@@ -108,12 +109,12 @@ impl Dialect for Sqlite {
             "insert into outpour_captures (id, definition) values ({}, {});\n{}",
             self.literal(&definition.id),
             self.literal(&definition.json()),
-            definition.operations().iter().map(trigger).collect::<String>()
+            definition.kind().operations().iter().map(trigger).collect::<String>()
         )
     }
 
-    fn drop(&self, definition: &Definition) -> String {
-        self.drop_listed(definition)
+    fn removal(&self, kind: Kind, id: &str) -> String {
+        self.drop_listed(kind, id)
     }
 
     fn enclose(&self, _: &[&str], changes: &str) -> String {
