@@ -8,7 +8,7 @@ use super::{
     Installed, Kind,
     definition::{Definition, Shape},
     dialect::{Dialect, Found, Table},
-    no_such_table, report,
+    drift, no_such_table, report,
     request::{REMOVAL_WAIT, Request},
 };
 use crate::{Error, Result, produce::emit::Backend, store::sql::Sql};
@@ -108,8 +108,8 @@ impl<'a> Installer<'a> {
                 false => self.table(&found.definition.table).await?,
             };
             let drift = match successor.filter(|table| table.unfit.is_none()) {
-                Some(successor) => vec![report::swapped(&found, &successor)],
-                None => report::drift(&*self.dialect, &found, table.as_ref()),
+                Some(successor) => vec![drift::swapped(&found, &successor)],
+                None => drift::find(&*self.dialect, &found, table.as_ref()),
             };
             all.push(Installed { drift, ..report::describe(&*self.dialect, &found.definition, found.table()) });
         }

@@ -18,6 +18,7 @@
 mod backfill;
 mod definition;
 mod dialect;
+mod drift;
 mod events;
 mod install;
 #[cfg(feature = "mysql")]

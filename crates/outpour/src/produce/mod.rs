@@ -4,6 +4,7 @@ mod activity;
 mod deferred;
 #[cfg(feature = "sql")]
 pub(crate) mod emit;
+mod fallback;
 mod publish;
 mod publisher;
 mod room;
@@ -12,7 +13,7 @@ mod tests;
 mod writer;
 
 pub use deferred::Deferred;
-pub(crate) use publish::Fallback;
+pub(crate) use fallback::Fallback;
 pub use publish::{Fate, PublishError, Receipt};
 pub use publisher::{Publisher, Stats};
 pub(crate) use room::Place;

@@ -17,7 +17,8 @@ use tokio::{
 use uuid::Uuid;
 
 use super::{
-    publish::{Fallback, Reply, UnderWay},
+    fallback::Fallback,
+    publish::{Reply, UnderWay},
     publisher::Counters,
     room::{Place, Room},
 };
