@@ -7,6 +7,10 @@ use crate::{
     shell::{Shell, TICKETS, refusal},
 };
 
+fn latest_version(shell: &Shell) -> u32 {
+    if shell.postgres.is_some() { 4 } else { 3 }
+}
+
 async fn eight_processes_can_start_on_an_empty_database_at_once(shell: Shell) {
     let one = format!("$OUTPOUR publish {TICKETS} & pids+=($!)");
     shell
@@ -14,14 +18,14 @@ async fn eight_processes_can_start_on_an_empty_database_at_once(shell: Shell) {
         .await
         .ok();
     assert_eq!(shell.number("select count(*) from outpour.events").await, 56);
-    shell.run("migrate").await.exits(0, "up to date (version 3)");
+    shell.run("migrate").await.exits(0, &format!("up to date (version {})", latest_version(&shell)));
 }
 
 async fn the_printed_sql_installs_what_migrate_would(shell: Shell) {
     shell.write("outpour.toml", "migrate = false");
     shell.sql("create table tickets (id integer)").await.unwrap();
     shell.run(&format!("publish {TICKETS}")).await.exits(1, "don't exist yet; run `outpour migrate`");
-    assert_eq!(shell.run("migrate --print --from 3").await.ok().stdout, "");
+    assert_eq!(shell.run(&format!("migrate --print --from {}", latest_version(&shell))).await.ok().stdout, "");
 
     let as_owner = shell.postgres.as_ref().map(|postgres| format!("set role {};", postgres.name)).unwrap_or_default();
     shell.sql(&(as_owner + &shell.run("migrate --print").await.ok().stdout)).await.unwrap();
@@ -96,6 +100,36 @@ async fn an_application_may_only_emit_and_a_relay_needs_no_ddl() {
     shell.run(&run).await.exits(3, "1 event could not be delivered");
     shell.run(&format!("dead replay --all --yes {as_relay}")).await.ok();
     assert_eq!(receiver.accepted(), ["1"]);
+}
+
+#[tokio::test]
+async fn large_payloads_get_lz4_but_an_upgrade_does_not_wait_out_a_transaction_for_it() {
+    let shell = Shell::on_postgres().await.migrated().await;
+    let emit = "select outpour.emit('t', to_json(repeat('large ', 1000)))";
+    let with_lz4 = "select count(*) from outpour.events where pg_column_compression(data) = 'lz4'";
+    shell.pg().execute(emit).await;
+    assert_eq!(shell.number(with_lz4).await, 1);
+
+    let downgrade =
+        "alter table outpour.events alter data set compression default; update outpour.meta set version = 3";
+    shell.pg().execute(downgrade).await;
+    let (lingering, hasty) = (shell.pg().connect().await, shell.pg().connect().await);
+    lingering.batch_execute("begin; select outpour.emit('t')").await.unwrap();
+    let producing = async {
+        while shell.number("select version from outpour.meta").await == 3 {
+            hasty.batch_execute("set lock_timeout = '1s'; select outpour.emit('t'), pg_sleep(0.01)").await.unwrap();
+        }
+    };
+    let (migrated, ()) = tokio::join!(shell.run("migrate"), producing);
+    migrated.exits(0, "4");
+    lingering.batch_execute("commit").await.unwrap();
+
+    let report = shell.run("doctor --json").await.ok().json();
+    let finding = report["findings"].as_array().unwrap().iter().find(|it| it["about"] == "compression").unwrap();
+    shell.pg().execute(finding["fix"].as_str().unwrap().split_once(": ").unwrap().1).await;
+    shell.pg().execute(emit).await;
+    assert_eq!(shell.number(with_lz4).await, 2);
+    assert!(!shell.run("doctor").await.ok().stdout.contains("pglz"));
 }
 
 #[tokio::test]

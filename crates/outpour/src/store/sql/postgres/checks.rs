@@ -43,6 +43,19 @@ pub(super) const CHECKS: &[Check] = &[
                 from pg_settings where name in ('fsync', 'synchronous_commit') and setting = 'off'",
     },
     Check {
+        about: "compression",
+        fine: "large payloads get the quickest that the server has",
+        level: Level::Warning,
+        // Through JSON, since a server that has no choice of compression lacks the column too.
+        query: "select format('%s compresses large payloads with pglz, which makes recording them slow', attrelid::regclass),
+                       format('when no long transaction is open: alter table %s alter data set compression lz4, %s',
+                              attrelid::regclass, 'alter data_bytes set compression lz4')
+                from pg_attribute a, pg_settings
+                where attrelid in ('outpour.events'::regclass, 'outpour.scheduled'::regclass) and attname = 'data'
+                  and to_jsonb(a) ->> 'attcompression' = ''
+                  and name = 'default_toast_compression' and setting = 'pglz' and 'lz4' = any(enumvals)",
+    },
+    Check {
         about: "old transactions",
         fine: "none that this role can see is older than five minutes, or has kept events waiting for seconds",
         level: Level::Warning,

@@ -83,7 +83,12 @@ impl Dialect for Postgres {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[concat!(include_str!("1.sql"), include_str!("1-inbox.sql")), include_str!("2.sql"), include_str!("3.sql")]
+        &[
+            concat!(include_str!("1.sql"), include_str!("1-inbox.sql")),
+            include_str!("2.sql"),
+            include_str!("3.sql"),
+            include_str!("4.sql"),
+        ]
     }
 
     fn schedule_sql(&self) -> &'static super::schedule::ScheduleSql {
