@@ -27,17 +27,12 @@ def prepare(rig: Rig, relay: Relay, path: str) -> list[Word]:
     return command
 
 
-def wal(relay: Relay) -> int:
-    is_postgres = isinstance(relay.store, Postgres)
-    return int(relay.store.sql("select pg_current_wal_insert_lsn() - '0/0'")) if is_postgres else 0
-
-
 def drain(rig: Rig, name: str, relay: Relay) -> None:
     """Timed at nginx, from the first request to the last."""
     command, events = prepare(rig, relay, "/"), rig.sized(relay.backlog, 100)
     relay.store.record(relay.emit_many or relay.emit, events // 100, 100)
     relay.store.settle()
-    earlier, written = rig.receiver.requests(), wal(relay)
+    earlier, written = rig.receiver.requests(), relay.store.wal()
 
     def arrived() -> int:
         return rig.receiver.requests() - earlier
@@ -51,7 +46,7 @@ def drain(rig: Rig, name: str, relay: Relay) -> None:
         mib = daemon.mib()
     expect("requests arrived", arrived(), events)
     figures["rate"][name], figures["mib"][name] = rate, mib
-    cost = f" {(wal(relay) - written) / events:7,.1f} B of WAL an event" if written else ""
+    cost = f" {(relay.store.wal() - written) / events:7,.1f} B of WAL an event" if written else ""
     rig.say("", f"{rate:9,.0f} events/s {mib:4.0f} MiB{cost}")
 
 

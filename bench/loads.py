@@ -13,11 +13,11 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Load:
-    """Every hundredth event has the type `rare`, and the others `bulk`."""
+    """Every hundredth event has the type `rare`, and the others by turns `odd` and `even`."""
 
     events: int
     payload: int | Literal["github"] = 500
-    keys: int | Literal["each", "none", "zipf", "hot"] = 1000
+    keys: int | Literal["each", "none", "random", "zipf", "hot"] = 1000
     is_uniform: bool = False  # all have the same time, since times differ in length
     deliver_at: str = ""
 
@@ -27,7 +27,8 @@ class Load:
                 field = "" if key is None else f'"key":"{key:08}",'
                 field += '"time":"2024-05-01T12:00:00.123456Z",' * self.is_uniform
                 field += f'"deliver_at":"{self.deliver_at}",' * bool(self.deliver_at)
-                file.write(f'{{"type":"{"bulk" if n % 100 else "rare"}",{field}"data":{data}}}\n')
+                kind = "odd" if n % 2 else "even" if n % 100 else "rare"
+                file.write(f'{{"type":"{kind}",{field}"data":{data}}}\n')
 
     def _keys(self) -> Iterator[int | None]:
         numbers = range(self.events)
@@ -36,6 +37,8 @@ class Load:
                 yield from numbers
             case "none":
                 yield from (None for _ in numbers)
+            case "random":
+                yield from Random(1).choices(range(1000), k=self.events)
             case "zipf":
                 weights = list(accumulate(1 / rank for rank in range(1, 1001)))
                 yield from Random(1).choices(range(1000), cum_weights=weights, k=self.events)

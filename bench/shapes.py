@@ -13,6 +13,7 @@ from .stores import Mysql, Store
 
 DRAIN = ("run", "--until-idle")
 USUAL = Load(300_000)
+MIXED = Load(300_000, keys="random")
 SECRET = "whsec_" + base64.b64encode(bytes(32)).decode()
 
 
@@ -26,17 +27,18 @@ class Result:
 
 def measure(rig: Rig, store: Store, step: str, events: int, *arguments: str) -> Result:
     rig.receiver.forget()
-    database, receiver = store.cpu(), rig.receiver.cpu()
+    wal, database, receiver = store.wal(), store.cpu(), rig.receiver.cpu()
     cost = timed(rig.binary, *arguments)
     database, receiver = store.cpu() - database, rig.receiver.cpu() - receiver
     arrivals = rig.receiver.arrivals()
     at_receiver = f"({events / arrivals.seconds:,.0f} at nginx)" if arrivals.seconds else ""
     relay_us, database_us, receiver_us = (seconds / events * 1e6 for seconds in (cost.cpu, database, receiver))
+    written = f" {(store.wal() - wal) / events:,.1f} B of WAL an event," if wal else ""
     rig.say(
         step,
         f"{events / cost.seconds:9,.0f} events/s {at_receiver:20} {cost.mib:3.0f} MiB, CPU µs an event:"
         f" relay {relay_us:5.1f} database {database_us:5.1f} nginx {receiver_us:4.1f},"
-        f" relay {cost.cpu / cost.seconds:.2f} cores, {events:,} in {cost.seconds:.1f} s",
+        f"{written} relay {cost.cpu / cost.seconds:.2f} cores, {events:,} in {cost.seconds:.1f} s",
     )
     return Result(events, cost, database, arrivals)
 
@@ -186,7 +188,12 @@ ROWS = on_each_store(
         "stdout": Drain(path="stdout"),
         "filter": Drain(settings="types = 'rare'", wanted=0.01),
         "batch": Drain(replace(USUAL, is_uniform=True), settings="batch = 100"),
+        "random-keys": Drain(MIXED),
+        "filter-half": Drain(MIXED, settings="types = 'odd'", wanted=0.5),
+        "2-shards": Drain(MIXED, settings="shards = 2"),
+        "16-shards": Drain(MIXED, settings="shards = 16"),
         "100b": Drain(Load(300_000, 100)),
+        "publish-github": lambda rig, store: publish(rig, store, scaled(rig, store, Load(30_000, "github"))),
         "github": Drain(Load(30_000, "github")),
         "100kb": Drain(HEAVY),
         "heavy": Drain(HEAVY, is_signed=True),

@@ -74,6 +74,10 @@ class Store(ABC):
     def cpu(self) -> float:
         return 0
 
+    def wal(self) -> int:
+        """The bytes that PostgreSQL has written to its log."""
+        return 0
+
     def cpu_for_relay(self) -> float:
         """As little more than the relay's sessions as this database can tell apart."""
         return self.cpu()
@@ -160,6 +164,9 @@ class Postgres(Store):
 
     def cpu(self) -> float:
         return cpu_of_family(self._pid)
+
+    def wal(self) -> int:
+        return int(self.sql("select pg_current_wal_insert_lsn() - '0/0'"))
 
     def sessions(self) -> list[int]:
         ours = f"application_name = 'outpour' and starts_with(datname, '{NAME}')"

@@ -56,11 +56,13 @@ pub(crate) struct Progress {
     stored: Cursor,
     pub mark: Mark,
     closed: RangeSet<Seq>,
+    /// The highest of the lane's own events that it has closed since the last change.
+    reached: Option<Mark>,
 }
 
 impl Progress {
     pub fn new(stored: Cursor) -> Self {
-        Self { mark: stored.mark, stored, closed: RangeSet::new() }
+        Self { mark: stored.mark, stored, closed: RangeSet::new(), reached: None }
     }
 
     pub fn close(&mut self, seq: Seq) {
@@ -71,13 +73,33 @@ impl Progress {
         self.closed.insert(range);
     }
 
-    /// Costs as much as has changed, however many gaps there are.
+    /// Closes an event that the lane had to deliver.
+    pub fn reach(&mut self, event: Mark) {
+        self.close(event.seq);
+        self.reached = self.reached.filter(|further| further.seq > event.seq).or(Some(event));
+    }
+
+    /// Leaves for a later change what lies beyond the furthest event reached, unless none has been.
+    pub fn take_change_as_far_as_reached(&mut self) -> CursorChange {
+        let Some(reached) = self.reached else { return self.take_change() };
+        let mark = std::cmp::max_by_key(reached, self.stored.mark, |mark| mark.seq);
+        let mut closed = self.closed.clone();
+        closed.remove(mark.seq.next()..Seq::END);
+        self.closed.remove(Seq(0)..mark.seq.next());
+        self.change_to(mark, closed)
+    }
+
     pub fn take_change(&mut self) -> CursorChange {
         let closed = mem::take(&mut self.closed);
+        self.change_to(self.mark, closed)
+    }
+
+    /// Costs as much as has changed, however many gaps there are.
+    fn change_to(&mut self, mark: Mark, closed: RangeSet<Seq>) -> CursorChange {
         let open = &mut self.stored.open;
         let old_end = self.stored.mark.seq.next();
         // One number lower than the new rows, to take in a stored range that they join.
-        let grown = (self.mark.seq >= old_end).then(|| self.stored.mark.seq..self.mark.seq.next());
+        let grown = (mark.seq >= old_end).then(|| self.stored.mark.seq..mark.seq.next());
 
         let touched = closed.iter().chain(&grown).flat_map(|range| open.overlapping(range));
         let mut before: BTreeMap<Seq, Seq> = touched.map(|range| (range.start, range.end)).collect();
@@ -90,8 +112,8 @@ impl Progress {
 
         let after = changed.iter().flat_map(|range| open.overlapping(range));
         let put = after.filter(|range| before.remove(&range.start) != Some(range.end)).cloned().collect();
-        self.stored.mark = self.mark;
-        CursorChange { mark: self.mark, delete: before.into_keys().collect(), put }
+        (self.stored.mark, self.reached) = (mark, None);
+        CursorChange { mark, delete: before.into_keys().collect(), put }
     }
 }
 
@@ -106,25 +128,30 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut progress = Progress::new(Cursor::default());
-            let (mut rows, mut expected) = (BTreeMap::new(), BTreeSet::new());
+            let (mut rows, mut expected, mut mark) = (BTreeMap::new(), BTreeSet::new(), Seq(0));
             for _ in 0..30 {
                 let old = progress.mark.seq.0;
                 progress.mark.seq.0 += random.i64(0..8);
                 expected.extend(old + 1..=progress.mark.seq.0);
                 expected.retain(|&seq| {
                     let stays = random.u8(..4) > 0;
-                    if !stays {
-                        progress.close(Seq(seq));
+                    match (stays, random.bool()) {
+                        (true, _) => {}
+                        (false, true) => progress.close(Seq(seq)),
+                        (false, false) => progress.reach(Mark { seq: Seq(seq), id: None }),
                     }
                     stays
                 });
-                let change = progress.take_change();
+                let reached = progress.reached.unwrap_or_default().seq;
+                let change =
+                    if random.bool() { progress.take_change() } else { progress.take_change_as_far_as_reached() };
+                assert!(mem::replace(&mut mark, change.mark.seq).max(reached) <= mark, "seed {seed}");
                 for start in change.delete {
                     assert!(rows.remove(&start).is_some(), "seed {seed}: deleted a range that isn't stored");
                 }
                 rows.extend(change.put.into_iter().map(|range| (range.start, range.end)));
                 let stored: Vec<i64> = rows.iter().flat_map(|(start, end)| start.0..end.0).collect();
-                assert_eq!(stored, Vec::from_iter(expected.iter().copied()), "seed {seed}");
+                assert_eq!(stored, Vec::from_iter(expected.range(..=mark.0).copied()), "seed {seed}");
             }
         }
     }

@@ -200,6 +200,10 @@ impl Seat {
         self.gate.state()
     }
 
+    pub(super) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
     pub(super) fn has_a_slot(&self) -> bool {
         self.in_flight < self.shared().slots_of_a_lane()
     }

@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{Failure, KeyHash, Moment, Position, Wait};
+use super::{Failure, KeyHash, Moment, Position, Seq, Wait};
 use crate::Message;
 
 /// What keeps an event safe until it is settled.
@@ -26,6 +26,8 @@ pub(super) struct Item {
     pub failure: Option<Box<Failure>>,
     /// The largest batch that it may go in, since one that it was in has failed.
     pub batch: Option<NonZero<u32>>,
+    /// The turn that it would get if all went in the order of the log.
+    pub turn: i64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -99,14 +101,15 @@ impl Queue {
 pub(super) struct Keys {
     pub queues: HashMap<KeyHash, Queue>,
     /// Ready keys whose first event hasn't failed yet, by turn.
-    pub untried: BTreeSet<(i64, KeyHash)>,
+    pub untried: BTreeSet<(i64, Seq, KeyHash)>,
     pub retries: VecDeque<KeyHash>,
     pub waiting: BTreeSet<(Moment, KeyHash)>,
     pub loading: VecDeque<KeyHash>,
     pub unconfirmed: Vec<KeyHash>,
-    /// Turns go by the event's number, not round the keys.
+    /// No key is let past an older event.
     pub in_log_order: bool,
-    turn: i64,
+    /// How many events have been started.
+    pub turn: i64,
 }
 
 impl Keys {
@@ -127,8 +130,12 @@ impl Keys {
                 Phase::Ready
             }
             (_, Some(item)) => {
-                self.turn += 1;
-                self.untried.insert((if self.in_log_order { item.message.seq.0 } else { self.turn }, key));
+                // Oldest first, which keeps the cursor's open ranges few. But however much other keys have queued, each gets
+                // only a few turns before this one: about as many as chance gives it.
+                let ready = self.untried.len() as i64;
+                let latest = self.turn + ready * i64::from((ready + 1).ilog2());
+                let turn = if self.in_log_order { 0 } else { item.turn.clamp(self.turn, latest) };
+                self.untried.insert((turn, item.message.seq, key));
                 Phase::Ready
             }
             _ if queue.unloaded_after.is_some() => {

@@ -71,7 +71,6 @@ impl Declaration {
 
     async fn add(&self, post: &Post, filter: Filter, outbox: &Outbox, roster: &Roster, start: Start) -> Result<()> {
         let mut new = register::as_new(&post.destination, filter);
-
         if outbox.source().is_some() && !post.precedent.is_known() {
             sleep(WAIT_FOR_PRECEDENT.saturating_sub(self.made.elapsed())).await;
         }

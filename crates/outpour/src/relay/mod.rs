@@ -4,12 +4,12 @@
 //! a tenure for each lane that falls to it.
 
 mod budget;
+mod convoy;
 mod declare;
 mod dispatcher;
 mod errands;
 mod journal;
 pub(crate) mod member;
-
 mod pace;
 mod plan;
 mod precedent;

@@ -1,6 +1,6 @@
 //! When a lane reads the log: for events to send or, when it is stalled, just to look ahead.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -17,6 +17,9 @@ use crate::{
     persist::Attempts,
     store::{ANY_WEIGHT, Read, Reader},
 };
+
+/// How soon a lane that waits for other shards looks again.
+const CONVOY_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -39,6 +42,7 @@ pub(super) enum Poll {
 
 pub(super) struct Reading<'a> {
     site: &'a Site,
+    shard: usize,
     /// Each is away while it reads.
     reader: Option<Reader>,
     scout: Option<Reader>,
@@ -56,10 +60,11 @@ pub(super) struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    pub fn new(site: &'a Site, reader: Reader) -> Self {
+    pub fn new(site: &'a Site, shard: usize, reader: Reader) -> Self {
         let (scout, pace, scout_pace, running, held_back, window, is_behind) = Default::default();
         Self {
             site,
+            shard,
             mark: reader.mark(),
             reader: Some(reader),
             scout,
@@ -93,11 +98,19 @@ impl<'a> Reading<'a> {
         if due > now {
             return due;
         }
+        let Site { convoy, feed, .. } = self.site;
+        if purpose == Purpose::Deliver
+            && self.is_behind
+            && convoy.is_ahead(lane.destination(), self.mark.seq, feed.reach() / 2, now)
+        {
+            self.pace.next = now + CONVOY_PAUSE;
+            return self.pace.next;
+        }
         let reader = match purpose {
             Purpose::Deliver => self.reader.take(),
             Purpose::LookAhead => self.scout.take().or_else(|| self.reader.clone()),
         };
-        let (feed, weight) = (&self.site.feed, lane.page_weight());
+        let weight = lane.page_weight();
         let glances_after = Some(self.looked).filter(|_| purpose == Purpose::Deliver && now < self.pace.glances_until);
         self.running = reader.map(|mut reader| -> BoxFuture<'a, _> {
             Box::pin(async move {
@@ -170,6 +183,8 @@ impl<'a> Reading<'a> {
             if self.scout.as_ref().is_some_and(|scout| scout.mark().seq <= page.mark.seq) {
                 self.look_ahead_afresh(lane);
             }
+            let place = (page.more && lane.wants_slots()).then_some(page.mark.seq);
+            self.site.convoy.note(lane.destination(), self.shard, place, clock.now());
             self.reader = Some(haul.reader);
             lane.admit(haul.read.page, clock.now());
         }

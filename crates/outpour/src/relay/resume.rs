@@ -10,6 +10,7 @@ use tokio::{
 
 use super::{
     budget::Budget,
+    convoy::Convoy,
     plan::{Plan, Post},
     shutdown::Stop,
     tenure::Tenure,
@@ -35,6 +36,7 @@ const CLAIM_GRACE: Duration = Duration::from_millis(500);
 pub(super) struct Site {
     pub outbox: Outbox,
     pub feed: Feed,
+    pub convoy: Convoy,
     pub budget: Arc<Budget>,
     pub owner: Token,
     /// Asks the steward for new orders now.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Durat
 
 use futures_util::FutureExt;
 use tokio::{
-    sync::{Notify, watch},
+    sync::watch,
     task::JoinSet,
     time::{Instant, sleep},
 };
@@ -41,7 +41,6 @@ pub(super) struct Steward {
     plan: Arc<Plan>,
     declaration: Declaration,
     member: Member,
-
     /// The outbox's URI at the first muster, unless it was new even then.
     first_source: Option<String>,
     is_new: bool,
@@ -76,8 +75,8 @@ impl Steward {
             let Some(()) = stop.signal.run_until_cancelled(opening).await else { return };
         }
         let (member, plan) = (Member::new(store.clone(), Offer::default()), plans.borrow_and_update().clone());
-        let site =
-            Site { outbox: found.outbox, feed: Feed::new(store), budget, owner: member.id, nudge: Notify::new() };
+        let (convoy, nudge) = Default::default();
+        let site = Site { outbox: found.outbox, feed: Feed::new(store), convoy, budget, owner: member.id, nudge };
         let (first_source, running, tasks, last_marks, portions) = Default::default();
         let mut this = Self {
             site: site.into(),
@@ -87,7 +86,6 @@ impl Steward {
             plans,
             plan,
             member,
-
             first_source,
             seed,
             running,

@@ -51,7 +51,8 @@ impl<'a> Tenure<'a> {
         clock: Clock,
         reader: Reader,
     ) -> Self {
-        let (reading, journal) = (Reading::new(&duty.site, reader), Journal::new(&orders.post.destination.name));
+        let (reading, journal) =
+            (Reading::new(&duty.site, duty.shard, reader), Journal::new(&orders.post.destination.name));
         let (token_since, may_send_until) = (Some(claimed.end), Moment::default());
         let mut this =
             Self { duty, orders, lane, lease, token_since, may_send_until, clock, reading, journal, errand: None };

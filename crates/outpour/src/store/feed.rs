@@ -114,6 +114,13 @@ impl Feed {
         state.tidy();
     }
 
+    /// About how many events it can keep, if they are like the latest.
+    pub fn reach(&self) -> usize {
+        let state = self.state();
+        let Some(latest) = state.kept.iter().rfind(|snapshot| snapshot.weight > 0) else { return usize::MAX };
+        latest.scan.events.len() * (state.room / latest.weight).min(MOST_KEPT)
+    }
+
     pub(super) fn now(&self) -> Tick {
         self.state().tick
     }

@@ -253,7 +253,7 @@ impl Lane {
             while let Some(stored) = rows.next_if(|stored| stored.row.key == key) {
                 let position = stored.row.position;
                 let item = self.item(stored, Home::Parked(position));
-                self.held.rows += item.weight;
+                self.held.add(&item);
                 let queue = self.keys.get(key);
                 queue.parked.push_back(item);
                 queue.unloaded_after = Some(position);
@@ -292,6 +292,6 @@ impl Lane {
     fn item(&self, Stored { row, epoch, seq, replay, event }: Stored, home: Home) -> Item {
         let weight = weight(&event);
         let message = Message { event: event.into(), route: self.route.clone(), epoch, seq, replay };
-        Item { message, weight, home, failure: row.failure.map(Box::new), batch: None }
+        Item { message, weight, home, failure: row.failure.map(Box::new), batch: None, turn: 0 }
     }
 }

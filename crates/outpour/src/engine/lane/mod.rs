@@ -51,9 +51,25 @@ struct Held {
     rows: usize,
     /// The part of `rows` that is being sent, and so can't be dropped.
     rows_in_flight: usize,
+    /// How many events there are that aren't parked.
+    fresh: usize,
 }
 
 impl Held {
+    fn add(&mut self, item: &Item) {
+        *self.at(item.home) += item.weight;
+        self.fresh += usize::from(!matches!(item.home, Home::Parked(_)));
+    }
+
+    /// An event from the log is then no longer open.
+    fn remove(&mut self, item: &Item, progress: &mut Progress) {
+        *self.at(item.home) -= item.weight;
+        self.fresh -= usize::from(!matches!(item.home, Home::Parked(_)));
+        if item.home == Home::Log {
+            progress.reach(Mark { seq: item.message.seq, id: Some(item.message.event.id) });
+        }
+    }
+
     fn at(&mut self, home: Home) -> &mut usize {
         match home {
             Home::Log => &mut self.log,
@@ -114,6 +130,8 @@ impl Lane {
 
     pub fn set(&mut self, settings: Settings) {
         self.keys.in_log_order = settings.manner.in_log_order;
+        // `replay --passed-over` finds only what is stored as passed over.
+        self.unsaved.must_be_whole |= settings.filter != self.settings.filter;
         self.settings = settings;
     }
 
@@ -123,6 +141,15 @@ impl Lane {
         self.progress.mark = mark;
         self.report.raise_epoch(now);
         self.take_save(now)
+    }
+
+    pub fn destination(&self) -> &str {
+        &self.route.destination
+    }
+
+    /// It has keys that are ready, and wait only for their turn.
+    pub fn wants_slots(&self) -> bool {
+        !self.keys.untried.is_empty()
     }
 
     pub fn is_down(&self) -> bool {
@@ -159,21 +186,26 @@ impl Lane {
             self.moved(now);
         }
         self.progress.mark = page.mark;
-        page.void.into_iter().for_each(|range| self.progress.close_range(range));
+        let mut passed = page.void;
         for (seq, event) in page.events {
             let Some(key) = self.takes(seq, &event) else {
-                self.progress.close(seq);
+                match passed.last_mut().filter(|run| run.end == seq) {
+                    Some(run) => run.end = seq.next(),
+                    None => passed.push(seq..seq.next()),
+                }
                 continue;
             };
             let weight = weight(&event);
             let message = Message { event, route: self.route.clone(), epoch: self.report.epoch, seq, replay: 0 };
             self.lookahead.admitted(key, seq);
-            self.enqueue(key, Item { message, weight, home: Home::Log, failure: None, batch: None }, now);
+            self.enqueue(key, Item { message, weight, home: Home::Log, failure: None, batch: None, turn: 0 }, now);
         }
+        passed.into_iter().for_each(|range| self.progress.close_range(range));
     }
 
-    fn enqueue(&mut self, key: KeyHash, item: Item, now: Moment) {
-        *self.held.at(item.home) += item.weight;
+    fn enqueue(&mut self, key: KeyHash, mut item: Item, now: Moment) {
+        item.turn = self.keys.turn + self.held.fresh.saturating_sub(self.seat.in_flight()) as i64;
+        self.held.add(&item);
         let queue = self.keys.get(key);
         if queue.fresh.capacity() == 0 {
             // Many keys only ever have one event.

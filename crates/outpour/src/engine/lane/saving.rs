@@ -18,6 +18,8 @@ pub(super) struct Unsaved {
     /// Keys that go on once `save` is stored.
     pub burying: Vec<KeyHash>,
     pub death_weight: usize,
+    /// The next save is to hold all that has been read.
+    pub must_be_whole: bool,
     last_position: Position,
 }
 
@@ -30,6 +32,7 @@ impl Unsaved {
             touched: BTreeSet::new(),
             burying: Vec::new(),
             death_weight: 0,
+            must_be_whole: false,
             last_position,
         }
     }
@@ -83,6 +86,7 @@ impl Lane {
 
     /// The save that ends this lane's run, if anything is unsaved.
     pub fn last_save(&mut self, now: Moment) -> Option<Save> {
+        self.unsaved.must_be_whole = true;
         self.save_due().is_some().then(|| self.take_save(now))
     }
 
@@ -99,7 +103,14 @@ impl Lane {
         for position in save.delete.iter().chain(save.update.iter().map(|(old, _)| old)) {
             self.replaying.remove(position);
         }
-        save.cursor = self.progress.take_change();
+        // Ahead of the sending, events that wait alternate with those of other shards and types. Storing that is a waste
+        // while the sending is catching up with them.
+        let is_whole = mem::take(&mut self.unsaved.must_be_whole) || self.held.log == 0;
+        save.cursor =
+            if is_whole { self.progress.take_change() } else { self.progress.take_change_as_far_as_reached() };
+        if save.cursor.mark != self.progress.mark {
+            self.moved(now);
+        }
         save.report = Report { last_success: self.seat.shared().health.last_success(), ..self.report.clone() };
         save
     }
@@ -131,13 +142,10 @@ impl Lane {
             None => 0,
         };
         for mut item in queue.fresh.drain(..to_park) {
-            *self.held.at(item.home) -= item.weight;
-            if item.home == Home::Log {
-                self.progress.close(item.message.seq);
-            }
+            self.held.remove(&item, &mut self.progress);
             item.home = Home::Parked(self.unsaved.store(&item, key, RowState::Parked));
             if queue.unloaded_after.is_none() {
-                self.held.rows += item.weight;
+                self.held.add(&item);
                 if queue.phase == Phase::Sending && queue.parked.is_empty() {
                     self.held.rows_in_flight += item.weight;
                 }

@@ -8,7 +8,7 @@ use super::Lane;
 use crate::{
     Message, OnDead, Outcome,
     engine::{
-        Death, Failure, KeyHash, Moment, Position, RowState, Seat, Wait,
+        Death, Failure, KeyHash, Moment, Position, RowState, Seat, Seq, Wait,
         gate::{Line, Turn},
         health::{QUICKEST_PROBE, SLOWEST_PROBE},
         keys::{Home, Item, Phase},
@@ -97,8 +97,8 @@ impl Lane {
         let first = match turn.line {
             Line::Retry => self.keys.retries.pop_front()?,
             // From both ends: if a run of bad keys only looks like an outage, a good one is soonest found behind it.
-            Line::Fresh if self.is_down() && turn.is_odd => self.keys.untried.pop_last()?.1,
-            Line::Fresh => self.keys.untried.pop_first()?.1,
+            Line::Fresh if self.is_down() && turn.is_odd => self.keys.untried.pop_last()?.2,
+            Line::Fresh => self.keys.untried.pop_first()?.2,
         };
         let (manner, is_retry) = (self.settings.manner, turn.line == Line::Retry);
         let item = self.start(first)?;
@@ -106,13 +106,13 @@ impl Lane {
         let mut call =
             Call { messages, started: now, keys: (first, Vec::new()), is_retry, all_or_none: manner.all_or_none };
 
-        let (mut last, mut before) = (first, i64::MAX);
+        let (mut last, mut before) = (first, Seq::END);
         while call.messages.len() < batch.map_or(turn.events, |most| turn.events.min(most.get() as usize)) {
             if manner.in_log_order {
                 // The batch ends where one of its keys comes up again.
-                before = before.min(self.keys.get(last).second().map_or(i64::MAX, |item| item.message.seq.0));
+                before = before.min(self.keys.get(last).second().map_or(Seq::END, |item| item.message.seq));
             }
-            let untried = || self.keys.untried.first().filter(|(turn, _)| *turn < before).map(|(_, key)| key);
+            let untried = || self.keys.untried.first().filter(|(_, seq, _)| *seq < before).map(|(.., key)| key);
             let Some(&key) = (if is_retry { self.keys.retries.front() } else { untried() }) else { break };
             // The halves of a failed batch aren't mixed with other events.
             if manner.all_or_none && self.keys.get(key).first().is_some_and(|item| item.batch != batch) {
@@ -121,7 +121,7 @@ impl Lane {
             _ = if is_retry {
                 self.keys.retries.pop_front()
             } else {
-                self.keys.untried.pop_first().map(|(_, key)| key)
+                self.keys.untried.pop_first().map(|(.., key)| key)
             };
             if let Some(item) = self.start(key) {
                 call.messages.push(item.message.clone());
@@ -133,6 +133,7 @@ impl Lane {
     }
 
     fn start(&mut self, key: KeyHash) -> Option<&Item> {
+        self.keys.turn += 1;
         let queue = self.keys.get(key);
         queue.phase = Phase::Sending;
         self.held.rows_in_flight += queue.parked.front().map_or(0, |item| item.weight);
@@ -349,10 +350,7 @@ impl Lane {
         if queue.listed && (had_failed || !queue.has_rows()) {
             self.touch(key, now);
         }
-        *self.held.at(item.home) -= item.weight;
-        if item.home == Home::Log {
-            self.progress.close(item.message.seq);
-        }
+        self.held.remove(&item, &mut self.progress);
         Some(item)
     }
 }

@@ -38,6 +38,8 @@ pub struct Seen {
     pub commits: AtomicUsize,
     pub scans: AtomicUsize,
     pub saves: AtomicUsize,
+    /// Open ranges that saves have written.
+    pub ranges: AtomicUsize,
     /// Events read from the log.
     pub read: AtomicUsize,
     /// Events whose dead letter was stored.
@@ -122,6 +124,7 @@ flaky! {
     Lanes {
         async fn save_if_held(&self, lease: &Lease, next: Token, save: &Save) -> Result<bool> {
             self.seen.saves.fetch_add(1, Ordering::Relaxed);
+            self.seen.ranges.fetch_add(save.cursor.put.len(), Ordering::Relaxed);
             self.call(async {
                 let saved = self.memory.save_if_held(lease, next, save).await?;
                 self.seen.buried.lock().unwrap().extend(save.deaths.iter().filter(|_| saved).map(|death| death.event.id));

@@ -68,6 +68,22 @@ async fn a_busy_key_is_not_parked_when_nobody_waits_behind_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn busy_keys_that_take_every_slot_let_a_stranger_past() {
+    for (busy, slots, most_calls) in [(1, 1, 3), (3, 1, 8), (100, 64, 500)] {
+        let (outbox, sink) = (Outbox::for_test(), Script::new(|_| (secs(1), Outcome::Delivered)));
+        outbox.record((0..3000).map(|n| event(n % busy, n))).await.unwrap();
+        let _relay = start(&outbox, sink.destination().concurrency(slots)).await;
+        sleep(ms(2500)).await;
+        outbox.record([event("stranger", 3000)]).await.unwrap();
+        let before = sink.delivered().len();
+        while sink.delivered().len() < before + most_calls {
+            sleep(secs(1)).await;
+        }
+        assert!(sink.delivered().contains(&3000), "{busy} busy keys");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backlog_is_read_no_faster_than_it_is_sent() {
     for (count, bytes, most_ahead) in [(200_000, 2000, 3400), (100, 4 << 20, 20)] {
         let store = Flaky::new(1, 0);

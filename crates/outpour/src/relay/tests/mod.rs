@@ -1,5 +1,6 @@
 //! The real relay on the memory store, under paused time.
 
+mod backlog;
 pub(crate) mod flaky;
 mod isolation;
 mod lifecycle;
