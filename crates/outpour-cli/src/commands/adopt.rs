@@ -57,16 +57,18 @@ pub async fn adopt(setup: &Setup, args: Adopt) -> Result<(), Failure> {
         database.remove_adoption(&table).await?;
         return setup.summarize(&json!({"removed": table}), format_args!("{table} is no longer adopted"));
     }
+    let is_named = args.columns.aggregate_type_column.is_some();
     let adoption = args.columns.apply(Adoption::new(table).wait(args.installing.wait));
     if args.installing.print {
         return print_sql(setup, database.adoption_sql(&adoption).await?);
     }
     let adopted = database.adopt(&adoption).await?;
-    let words = format!(
-        "each row that is inserted into {} is now an event; to keep Debezium's topics, give the Kafka destination\n  \
-         topic = \"outbox.event.{{header.aggregatetype}}\"",
-        adopted.table
-    );
+    let advice = if is_named || adopted.columns.iter().any(|column| column.eq_ignore_ascii_case("aggregatetype")) {
+        "to keep Debezium's topics, give the Kafka destination\n  topic = \"outbox.event.{header.aggregatetype}\""
+    } else {
+        "the header aggregatetype is the event's type, unless you name an --aggregate-type-column"
+    };
+    let words = format!("each row that is inserted into {} is now an event; {advice}", adopted.table);
     setup.summarize(&json!(adopted), words)
 }
 

@@ -27,6 +27,11 @@ async fn migrate_one(setup: &Setup, database: &Database, args: &Migrate) -> Resu
     let grant_sql =
         grants.iter().map(|(role, access, _)| database.grant_sql(role, *access)).collect::<Result<String, _>>()?;
     if args.print {
+        if args.from > 0 && database.migration_sql(args.from - 1).is_empty() {
+            let problem =
+                format!("this outpour knows no version {}; the tables' own is in the outbox's meta table", args.from);
+            return Err(Failure::invalid(problem));
+        }
         output::note(format_args!("database: {database}"));
         return output::print(database.migration_sql(args.from) + &grant_sql);
     }

@@ -26,6 +26,7 @@ async fn the_printed_sql_installs_what_migrate_would(shell: Shell) {
     shell.sql("create table tickets (id integer)").await.unwrap();
     shell.run(&format!("publish {TICKETS}")).await.exits(1, "don't exist yet; run `outpour migrate`");
     assert_eq!(shell.run(&format!("migrate --print --from {}", latest_version(&shell))).await.ok().stdout, "");
+    shell.run("migrate --print --from 9").await.exits(2, "knows no version 9");
 
     let as_owner = shell.postgres.as_ref().map(|postgres| format!("set role {};", postgres.name)).unwrap_or_default();
     shell.sql(&(as_owner + &shell.run("migrate --print").await.ok().stdout)).await.unwrap();
@@ -100,6 +101,8 @@ async fn an_application_may_only_emit_and_a_relay_needs_no_ddl() {
     shell.run(&run).await.exits(3, "1 event could not be delivered");
     shell.run(&format!("dead replay --all --yes {as_relay}")).await.ok();
     assert_eq!(receiver.accepted(), ["1"]);
+    shell.pg().execute("update outpour.meta set version = 3").await;
+    shell.run(&run).await.exits(1, "old version 3, and their owner must run `outpour migrate`");
 }
 
 #[tokio::test]
@@ -116,12 +119,15 @@ async fn large_payloads_get_lz4_but_an_upgrade_does_not_wait_out_a_transaction_f
     let (lingering, hasty) = (shell.pg().connect().await, shell.pg().connect().await);
     lingering.batch_execute("begin; select outpour.emit('t')").await.unwrap();
     let producing = async {
-        while shell.number("select version from outpour.meta").await == 3 {
+        loop {
             hasty.batch_execute("set lock_timeout = '1s'; select outpour.emit('t'), pg_sleep(0.01)").await.unwrap();
         }
     };
-    let (migrated, ()) = tokio::join!(shell.run("migrate"), producing);
-    migrated.exits(0, "4");
+    shell.pg().execute(&format!("alter database {} set statement_timeout = '2s'", shell.pg().name)).await;
+    tokio::select! {
+        migrated = shell.run("migrate") => migrated.exits(0, "from version 3 to 4"),
+        never = producing => never,
+    };
     lingering.batch_execute("commit").await.unwrap();
 
     let report = shell.run("doctor --json").await.ok().json();

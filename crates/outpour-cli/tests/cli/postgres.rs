@@ -181,6 +181,7 @@ async fn sslmode_means_what_it_does_to_libpq() {
         ("localhost", "sslmode=verify-full".into(), 1, "UnknownIssuer"),
         ("localhost", "sslmode=disable".into(), 1, "no encryption"),
         ("localhost", "sslmode=always".into(), 2, "sslmode must be"),
+        ("localhost", "schema=public".into(), 2, "leave out the parameter schema"),
     ] {
         let url = shell.pg().url().replace("127.0.0.1", host);
         shell.run(&format!("migrate --database '{url}?{parameters}'")).await.exits(code, message);

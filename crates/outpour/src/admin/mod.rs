@@ -165,7 +165,7 @@ async fn having<'a>(outboxes: &'a [Outbox], name: &str) -> Result<Vec<(&'a Outbo
     if found.is_empty() {
         let all = rosters.iter().flat_map(|roster| &roster.destinations).map(|it| it.name.as_str());
         let known = Vec::from_iter(all.collect::<std::collections::BTreeSet<_>>());
-        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+        let known = if known.is_empty() { "none, until a relay has run with one".into() } else { known.join(", ") };
         return Err(Error::invalid(format!("there is no destination {name:?}; this outbox has: {known}")));
     }
     Ok(found)

@@ -26,7 +26,7 @@ pub(super) struct Item {
     pub failure: Option<Box<Failure>>,
     /// The largest batch that it may go in, since one that it was in has failed.
     pub batch: Option<NonZero<u32>>,
-    /// The turn that it would get if all went in the order of the log.
+    /// For an event of a backlog, the turn that it would get if all went in the order of the log.
     pub turn: i64,
 }
 
@@ -130,8 +130,8 @@ impl Keys {
                 Phase::Ready
             }
             (_, Some(item)) => {
-                // Oldest first, which keeps the cursor's open ranges few. But however much other keys have queued, each gets
-                // only a few turns before this one: about as many as chance gives it.
+                // A backlog goes oldest first, which keeps the cursor's open ranges few. But however much other keys have
+                // queued, each gets only a few turns before this one: about as many as chance gives it.
                 let ready = self.untried.len() as i64;
                 let latest = self.turn + ready * i64::from((ready + 1).ilog2());
                 let turn = if self.in_log_order { 0 } else { item.turn.clamp(self.turn, latest) };
@@ -149,6 +149,11 @@ impl Keys {
                 return;
             }
         };
+    }
+
+    pub fn take_newest_untried(&mut self) -> Option<KeyHash> {
+        let newest = *self.untried.iter().max_by_key(|(_, seq, _)| *seq)?;
+        self.untried.take(&newest).map(|(.., key)| key)
     }
 
     pub fn wake_due(&mut self, now: Moment) {

@@ -13,6 +13,9 @@ use crate::engine::{Moment, Seq};
 /// A lane that reads less often than this is too slow to wait for, and costs the database little.
 const BRISK: Duration = Duration::from_millis(100);
 
+/// A lane that is more than this many leads behind would take too long to catch up.
+const LOST: usize = 8;
+
 /// By destination and shard: how far the lane has read, and when.
 type Places = BTreeMap<String, BTreeMap<usize, (Seq, Moment)>>;
 
@@ -34,9 +37,12 @@ impl Convoy {
         };
     }
 
-    /// Whether a lane that has read so far is more than `lead` numbers ahead of another.
+    /// Whether a lane that has read so far is more than `lead` numbers ahead of one that is worth waiting for.
     pub fn is_ahead(&self, destination: &str, mark: Seq, lead: usize, now: Moment) -> bool {
-        let is_left_behind = |&(other, at): &(Seq, Moment)| mark.0 - other.0 > lead as i64 && now.since(at) < BRISK;
+        let is_left_behind = |&(other, at): &(Seq, Moment)| {
+            let distance = usize::try_from(mark.0 - other.0).unwrap_or(0);
+            distance > lead && distance / LOST <= lead && now.since(at) < BRISK
+        };
         self.places().get(destination).is_some_and(|shards| shards.values().any(is_left_behind))
     }
 }

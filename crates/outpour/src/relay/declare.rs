@@ -125,7 +125,7 @@ async fn change_filter(outbox: &Outbox, stored: &DestinationInfo, new: Filter) -
         tracing::warn!(
             destination = name,
             "its filter is wider now. To send the retained events that it passed over: \
-             outpour replay --destination {name}{} --passed-over",
+             `outpour replay --destination {name}{} --passed-over`",
             source.unwrap_or_default(),
         );
     }

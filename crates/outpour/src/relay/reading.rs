@@ -55,13 +55,12 @@ pub(super) struct Reading<'a> {
     /// Read while a destination's filter may have changed, and so waiting for new orders.
     held_back: Option<Haul>,
     window: Window,
-    is_behind: bool,
     pub mark: Mark,
 }
 
 impl<'a> Reading<'a> {
     pub fn new(site: &'a Site, shard: usize, reader: Reader) -> Self {
-        let (scout, pace, scout_pace, running, held_back, window, is_behind) = Default::default();
+        let (scout, pace, scout_pace, running, held_back, window) = Default::default();
         Self {
             site,
             shard,
@@ -74,13 +73,12 @@ impl<'a> Reading<'a> {
             running,
             held_back,
             window,
-            is_behind,
         }
     }
 
     /// Borrows memory while the lane has a backlog, and gives it back once the lane is empty.
     pub fn size_window(&mut self, lane: &mut Lane) {
-        if self.is_behind && !lane.is_down() {
+        if lane.is_behind && !lane.is_down() {
             self.window.borrow(&self.site.budget);
         } else if lane.is_empty() {
             self.window.repay();
@@ -100,7 +98,7 @@ impl<'a> Reading<'a> {
         }
         let Site { convoy, feed, .. } = self.site;
         if purpose == Purpose::Deliver
-            && self.is_behind
+            && lane.is_behind
             && convoy.is_ahead(lane.destination(), self.mark.seq, feed.reach() / 2, now)
         {
             self.pace.next = now + CONVOY_PAUSE;
@@ -179,7 +177,7 @@ impl<'a> Reading<'a> {
             self.running = Some(Box::pin(complete(self.site, haul)));
         } else {
             self.pace.after_read(page, clock.moment(*at), budget);
-            (self.mark, self.is_behind, self.looked) = (page.mark, page.more, *at);
+            (self.mark, self.looked) = (page.mark, *at);
             if self.scout.as_ref().is_some_and(|scout| scout.mark().seq <= page.mark.seq) {
                 self.look_ahead_afresh(lane);
             }

@@ -100,7 +100,7 @@ pub struct Manner {
     pub concurrency: usize,
     /// The default for [`Destination::timeout`](crate::Destination::timeout).
     pub timeout: Duration,
-    /// Make one call at a time, with the oldest events that can go, rather than letting keys take turns.
+    /// Make one call at a time, and always with the oldest events that can go.
     pub in_log_order: bool,
     /// A call succeeds or fails as a whole, so the relay splits a batch that fails to find the event at fault.
     pub all_or_none: bool,

@@ -73,7 +73,7 @@ async fn an_id_of_sixteen_bytes_is_a_uuid(shell: Shell) {
 async fn a_type_column_serves_a_table_that_has_no_aggregate_type(shell: Shell) {
     let shell = shell.with_tables("create table box (id integer, kind text, aggregateid text, payload text)").await;
     shell.run("adopt box --type-column kind --aggregate-type-column kidn").await.exits(2, "no column \"kidn\"");
-    shell.run("adopt box --type-column kind").await.ok();
+    shell.run("adopt box --type-column kind").await.exits(0, "the header aggregatetype is the event's type");
     shell.app("insert into box values (1, 'Placed', '7', '1')").await;
     assert_eq!(shell.take("type || replace(headers, ' ', '')").await, [r#"Placed{"id":"1","aggregatetype":"Placed"}"#]);
 

@@ -7,7 +7,7 @@ mod loading;
 mod saving;
 mod sending;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 pub(crate) use sending::Call;
 
@@ -90,6 +90,8 @@ pub(crate) struct Lane {
     keys: Keys,
     held: Held,
     progress: Progress,
+    /// The latest read was cut short.
+    pub is_behind: bool,
     seat: Seat,
     /// How many are in flight.
     calls: usize,
@@ -115,6 +117,7 @@ impl Lane {
             keys: Keys::default(),
             held: Held::default(),
             progress: Progress::new(cursor),
+            is_behind: false,
             outage: sending::Outage::seen_from(&seat),
             seat,
             calls: 0,
@@ -186,6 +189,7 @@ impl Lane {
             self.moved(now);
         }
         self.progress.mark = page.mark;
+        let is_backlog = mem::replace(&mut self.is_behind, page.more) || page.more;
         let mut passed = page.void;
         for (seq, event) in page.events {
             let Some(key) = self.takes(seq, &event) else {
@@ -198,13 +202,15 @@ impl Lane {
             let weight = weight(&event);
             let message = Message { event, route: self.route.clone(), epoch: self.report.epoch, seq, replay: 0 };
             self.lookahead.admitted(key, seq);
-            self.enqueue(key, Item { message, weight, home: Home::Log, failure: None, batch: None, turn: 0 }, now);
+            // At the head of the log a key only waits for its turn.
+            let waiting = if is_backlog { self.held.fresh.saturating_sub(self.seat.in_flight()) } else { 0 };
+            let turn = self.keys.turn + waiting as i64;
+            self.enqueue(key, Item { message, weight, home: Home::Log, failure: None, batch: None, turn }, now);
         }
         passed.into_iter().for_each(|range| self.progress.close_range(range));
     }
 
-    fn enqueue(&mut self, key: KeyHash, mut item: Item, now: Moment) {
-        item.turn = self.keys.turn + self.held.fresh.saturating_sub(self.seat.in_flight()) as i64;
+    fn enqueue(&mut self, key: KeyHash, item: Item, now: Moment) {
         self.held.add(&item);
         let queue = self.keys.get(key);
         if queue.fresh.capacity() == 0 {

@@ -97,7 +97,7 @@ impl Lane {
         let first = match turn.line {
             Line::Retry => self.keys.retries.pop_front()?,
             // From both ends: if a run of bad keys only looks like an outage, a good one is soonest found behind it.
-            Line::Fresh if self.is_down() && turn.is_odd => self.keys.untried.pop_last()?.2,
+            Line::Fresh if self.is_down() && turn.is_odd => self.keys.take_newest_untried()?,
             Line::Fresh => self.keys.untried.pop_first()?.2,
         };
         let (manner, is_retry) = (self.settings.manner, turn.line == Line::Retry);

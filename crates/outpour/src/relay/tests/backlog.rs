@@ -19,6 +19,11 @@ async fn mixed_backlog(outbox: &Outbox, count: usize) -> usize {
     usual
 }
 
+/// Of two.
+fn keys_in(shard: usize, count: usize) -> Vec<usize> {
+    (0..).filter(|key| KeyHash::of(&event(key, 0)).shard(2) == shard).take(count).collect()
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_backlog_keeps_few_ranges_open_whatever_its_keys_and_types() {
     for (types, shards) in [("*", 1), ("test", 1), ("*", 2)] {
@@ -52,11 +57,10 @@ async fn all_that_a_filter_passed_over_can_be_replayed_as_soon_as_it_widens() {
 
 #[tokio::test(start_paused = true)]
 async fn shards_of_unequal_size_share_their_reads_but_do_not_wait_for_busy_keys() {
-    let keys_in = |shard| (0..).filter(move |key: &usize| KeyHash::of(&event(key, 0)).shard(2) == shard);
     for (keys, is_shared) in [(900, true), (16, false)] {
         let store = Flaky::new(1, 0);
         let (outbox, sink) = (Outbox::on(store.clone(), &Outbox::options()), Script::accepting());
-        let [many, few]: [Vec<_>; 2] = [keys_in(0).take(keys).collect(), keys_in(1).take(300).collect()];
+        let (many, few) = (keys_in(0, keys), keys_in(1, 300));
         let key = |n: usize| if n.is_multiple_of(4) { few[n / 4 % few.len()] } else { many[n % many.len()] };
         outbox.record((0..40_000).map(|n| event(key(n), n).header("h", "x".repeat(2000)))).await.unwrap();
         let _relay = start(&outbox, sink.destination().shards(2)).await;
@@ -65,4 +69,21 @@ async fn shards_of_unequal_size_share_their_reads_but_do_not_wait_for_busy_keys(
         let read = store.seen.read.load(Ordering::Relaxed);
         assert!(!is_shared || (sink.delivered().len() == 40_000 && read < 48_000), "{read} events were read");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_does_not_wait_for_one_that_is_far_behind() {
+    let (outbox, sink) = (Outbox::on(Flaky::new(1, 0), &Outbox::options()), Script::accepting());
+    let [busy, quiet] = [0, 1].map(|shard| keys_in(shard, 500));
+    let heavy = |keys: &[usize], n: usize| event(keys[n % keys.len()], n).header("h", "x".repeat(8000));
+    outbox.record((0..60_000).map(|n| heavy(&busy, n))).await.unwrap();
+    let destination = sink.destination().shards(2);
+    // Too slowly to be waited for, so that the quiet shard gets to the head of the log.
+    let mut relay = start(&outbox, destination.clone().concurrency(2)).await;
+    sleep(secs(2)).await;
+    relay.reload(outbox.relay().destination(destination.concurrency(32))).await.unwrap();
+    sleep(ms(200)).await;
+    outbox.record((60_000..62_000).map(|n| heavy(&quiet, n))).await.unwrap();
+    sleep(ms(400)).await;
+    assert_eq!(sink.attempts(|attempt| attempt.number >= 60_000).len(), 2000);
 }

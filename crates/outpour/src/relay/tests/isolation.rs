@@ -53,6 +53,19 @@ async fn a_good_key_gets_past_a_bad_one_that_looks_like_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_good_key_gets_past_many_bad_ones_that_are_still_untried() {
+    for count in [1000, 2500] {
+        let (outbox, sink) = (Outbox::for_test(), Script::failing(500, |a| a.key != "good"));
+        outbox.record((0..count).map(|n| event(n / 10, n))).await.unwrap();
+        let _relay = start(&outbox, sink.destination()).await;
+        sleep(secs(4)).await;
+        outbox.record([event("good", count)]).await.unwrap();
+        sleep(secs(1)).await;
+        assert_eq!(sink.delivered(), [count]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_busy_key_is_not_parked_when_nobody_waits_behind_it() {
     let (outbox, sink) = (Outbox::for_test(), Script::accepting());
     outbox.record((0..12_000).map(|n| event("busy", n))).await.unwrap();
@@ -69,7 +82,7 @@ async fn a_busy_key_is_not_parked_when_nobody_waits_behind_it() {
 
 #[tokio::test(start_paused = true)]
 async fn busy_keys_that_take_every_slot_let_a_stranger_past() {
-    for (busy, slots, most_calls) in [(1, 1, 3), (3, 1, 8), (100, 64, 500)] {
+    for (busy, slots, most_calls) in [(1, 1, 3), (3, 1, 5), (100, 64, 170), (150, 8, 170)] {
         let (outbox, sink) = (Outbox::for_test(), Script::new(|_| (secs(1), Outcome::Delivered)));
         outbox.record((0..3000).map(|n| event(n % busy, n))).await.unwrap();
         let _relay = start(&outbox, sink.destination().concurrency(slots)).await;

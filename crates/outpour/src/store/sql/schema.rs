@@ -55,14 +55,24 @@ pub(super) async fn migrate(dialect: &dyn Dialect) -> Result<(usize, usize)> {
     let mut from = installed_version(dialect).await?;
     dialect.prepare().await?;
     if from < latest {
-        let mut transaction = dialect.begin().await?;
-        transaction.lock_schema().await?;
-        // Another process may have got here first.
-        if !transaction.run(sql(dialect.installed_query())).await?.rows.is_empty() {
-            from = version_in(dialect, transaction.run(sql(VERSION)).await?)?;
-        }
-        transaction.script(script(dialect, from)).await?;
-        transaction.commit().await?;
+        from = upgrade(dialect).await.map_err(|error| match error.kind() {
+            ErrorKind::Database if from > 0 => Error::database(format!(
+                "the outbox's tables are at the old version {from}, and their owner must run `outpour migrate`. \
+                 This attempt failed: {error}"
+            )),
+            _ => error,
+        })?;
     }
     Ok((from, from.max(latest)))
+}
+
+/// Returns the version that it found, since another process may have got here first.
+async fn upgrade(dialect: &dyn Dialect) -> Result<usize> {
+    let (mut transaction, mut from) = (dialect.begin().await?, 0);
+    transaction.lock_schema().await?;
+    if !transaction.run(sql(dialect.installed_query())).await?.rows.is_empty() {
+        from = version_in(dialect, transaction.run(sql(VERSION)).await?)?;
+    }
+    transaction.script(script(dialect, from)).await?;
+    transaction.commit().await.map(|()| from)
 }

@@ -12,15 +12,16 @@ begin
     return;
   end if;
   -- Producers queue behind a lock that is waited for, so each try is brief. It isn't worth waiting out a long transaction.
-  for attempt in 1..8 loop
+  for attempt in 1..4 loop
     begin
       perform set_config('lock_timeout', '50ms', true);
-      alter table outpour.events alter data set compression lz4, alter data_bytes set compression lz4;
-      alter table outpour.scheduled alter data set compression lz4, alter data_bytes set compression lz4;
+      -- As text, since a server that is too old for it couldn't parse this block.
+      execute 'alter table outpour.events alter data set compression lz4, alter data_bytes set compression lz4;
+               alter table outpour.scheduled alter data set compression lz4, alter data_bytes set compression lz4';
       perform set_config('lock_timeout', usual, true);
       return;
     exception when lock_not_available then
-      perform pg_sleep(0.25);
+      perform pg_sleep(0.1);
     end;
   end loop;
   raise warning 'outpour: the tables were in use, and keep the slower compression; `outpour doctor` says how to change it';

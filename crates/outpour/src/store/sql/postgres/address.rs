@@ -46,6 +46,10 @@ impl Address {
                     connections =
                         value.parse().map(NonZero::get).map_err(|_| invalid("pool_size must be 1 or more"))?;
                 }
+                // Prisma's, for the application's own tables.
+                Some(("schema", _)) => {
+                    return Err(invalid("leave out the parameter schema; the outbox's own is set apart from the URL"));
+                }
                 _ => others.push(pair),
             }
         }
