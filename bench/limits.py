@@ -117,7 +117,8 @@ def operating(rig: Rig) -> None:
 def large(rig: Rig) -> None:
     events = rig.sized(60)
     for path, shards in (("/ok", 1), ("/fail-50", 1), ("/fail-50", 8)):
-        fresh(rig, path, f"shards = {shards}\nretry = {{ first = '200ms' }}").sql(
+        # With waits that double, an unlucky key would outlast the command's patience.
+        fresh(rig, path, f"shards = {shards}\nretry = {{ first = '200ms', max = '1s' }}").sql(
             f"""select count(outpour.emit('good', repeat(md5(n::text), 524288), key => n % 20,
                   content_type => 'text/plain')) from generate_series(1, {events}) n"""
         )

@@ -13,7 +13,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Load:
-    """Every hundredth event has the type `rare`, and the others by turns `odd` and `even`."""
+    """Every hundredth event has the type `rare`, and the others by turns `half` and `bulk`."""
 
     events: int
     payload: int | Literal["github"] = 500
@@ -27,7 +27,7 @@ class Load:
                 field = "" if key is None else f'"key":"{key:08}",'
                 field += '"time":"2024-05-01T12:00:00.123456Z",' * self.is_uniform
                 field += f'"deliver_at":"{self.deliver_at}",' * bool(self.deliver_at)
-                kind = "odd" if n % 2 else "even" if n % 100 else "rare"
+                kind = "half" if n % 2 else "bulk" if n % 100 else "rare"
                 file.write(f'{{"type":"{kind}",{field}"data":{data}}}\n')
 
     def _keys(self) -> Iterator[int | None]:

@@ -189,7 +189,7 @@ ROWS = on_each_store(
         "filter": Drain(settings="types = 'rare'", wanted=0.01),
         "batch": Drain(replace(USUAL, is_uniform=True), settings="batch = 100"),
         "random-keys": Drain(MIXED),
-        "filter-half": Drain(MIXED, settings="types = 'odd'", wanted=0.5),
+        "filter-half": Drain(MIXED, settings="types = 'half'", wanted=0.5),
         "2-shards": Drain(MIXED, settings="shards = 2"),
         "16-shards": Drain(MIXED, settings="shards = 16"),
         "100b": Drain(Load(300_000, 100)),
