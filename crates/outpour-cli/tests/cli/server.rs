@@ -180,6 +180,8 @@ async fn a_started_publish_is_answered_at_shutdown() {
         rest_of(started).await
     };
     let (output, answer) = tokio::join!(relay.terminate(), finish);
-    assert!(answer.starts_with("HTTP/1.1 202") && !output.ok().stderr.contains("WARN"), "{answer}");
+    assert!(answer.starts_with("HTTP/1.1 202"), "{answer}");
+    let log = output.ok().stderr;
+    assert!(!log.contains("WARN"), "{log}");
     assert_eq!(shell.number("select count(*) from outpour.events").await, 1);
 }

@@ -164,24 +164,37 @@ impl Outbox {
             return Err(PublishError::new(Error::closed(), events));
         }
         self.writer.start();
-        let under_way = UnderWay::new(&self.writer.publishing, events.len());
+        // The caller of `record_all` tries again unless it hears of a commit, so its events can't be lost here.
+        let at_risk = if matches!(reply, Reply::Receipts(_)) { events.len() as u64 } else { 0 };
+        let under_way = UnderWay::new(&self.writer.unfinished, at_risk);
         let job = Awaited { events, deadline: Instant::now() + self.writer.timeout, reply, under_way };
         self.writer.awaited.send(job).map_err(|unsent| PublishError::new(Error::closed(), unsent.0.events))
     }
 }
 
-/// Counts a job's events until it is over, so that shutdown can wait for them even if their caller doesn't.
-pub(super) struct UnderWay(watch::Sender<u64>, u64);
+/// The jobs that are neither recorded nor answered for yet.
+#[derive(Default)]
+pub(crate) struct Unfinished {
+    pub jobs: u64,
+    /// Their events that are lost if the process ends now.
+    pub at_risk: u64,
+}
+
+/// Counts a job until it is over, so that shutdown can wait for it even if its caller doesn't.
+pub(super) struct UnderWay {
+    total: watch::Sender<Unfinished>,
+    at_risk: u64,
+}
 
 impl UnderWay {
-    fn new(total: &watch::Sender<u64>, events: usize) -> Self {
-        total.send_modify(|total| *total += events as u64);
-        Self(total.clone(), events as u64)
+    fn new(total: &watch::Sender<Unfinished>, at_risk: u64) -> Self {
+        total.send_modify(|total| (total.jobs, total.at_risk) = (total.jobs + 1, total.at_risk + at_risk));
+        Self { total: total.clone(), at_risk }
     }
 }
 
 impl Drop for UnderWay {
     fn drop(&mut self) {
-        self.0.send_modify(|total| *total -= self.1);
+        self.total.send_modify(|total| (total.jobs, total.at_risk) = (total.jobs - 1, total.at_risk - self.at_risk));
     }
 }

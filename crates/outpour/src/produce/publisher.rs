@@ -177,10 +177,10 @@ impl Publisher {
         self.0.left().await
     }
 
-    /// Waits for the queue, and for every `publish` that has been started.
+    /// Waits for the queue, and for every `publish` and `record_all` that has been started.
     pub(crate) async fn drain(&self) {
         self.flush().await;
-        let _ = self.0.writer.publishing.subscribe().wait_for(|events| *events == 0).await;
+        let _ = self.0.writer.unfinished.subscribe().wait_for(|unfinished| unfinished.jobs == 0).await;
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -177,3 +177,34 @@ async fn shutdown_waits_for_a_publish_whose_caller_has_gone_or_counts_it() {
         assert_eq!((relay.shutdown().await.unrecorded, sink.delivered().len()), (left, delivered));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_a_publish_that_starts_while_requests_in_flight_finish() {
+    let store = Flaky::new(1, 0);
+    let outbox = Outbox::on(store.clone(), &Options::default().publish_timeout(Duration::from_secs(2)));
+    let slow = Destination::handler("d", async |_| {
+        sleep(Duration::from_secs(1)).await;
+        Ok(())
+    });
+    let relay = outbox.relay().destination(slow).start().await.unwrap();
+    outbox.record([Event::new("in flight")]).await.unwrap();
+    sleep(Duration::from_millis(200)).await;
+    store.seen.hangs.store(true, Relaxed);
+
+    let late = async {
+        sleep(Duration::from_millis(200)).await;
+        outbox.publish(Event::new("late")).await.unwrap()
+    };
+    let (left, receipt) = tokio::join!(relay.shutdown(), late);
+    assert_eq!((left.unrecorded, &receipt.destinations["d"]), (0, &Fate::Sent));
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_record_all_but_does_not_call_lost_what_its_caller_can_send_again() {
+    let (store, outbox, relay) =
+        start(Options::default().publish_timeout(Duration::from_secs(60)), &Recorder::new()).await;
+    store.seen.hangs.store(true, Relaxed);
+    let (unanswered, started) = (outbox.record_all(vec![Event::new("t")]), Instant::now());
+    assert_eq!((relay.shutdown().await.unrecorded, started.elapsed().as_secs()), (0, 5));
+    assert_eq!(unanswered.await.unwrap_err().kind(), ErrorKind::Database);
+}

@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::{
     fallback::Fallback,
-    publish::{Reply, UnderWay},
+    publish::{Reply, UnderWay, Unfinished},
     publisher::Counters,
     room::{Place, Room},
 };
@@ -55,8 +55,7 @@ pub(crate) struct Writer {
     pub(super) background: mpsc::UnboundedSender<Background>,
     pub(super) shared: Arc<Shared>,
     pub(super) timeout: Duration,
-    /// How many events of `publish` and `deferred` are neither recorded nor answered for yet.
-    pub(crate) publishing: watch::Sender<u64>,
+    pub(crate) unfinished: watch::Sender<Unfinished>,
     unstarted: Mutex<Option<Queues>>,
 }
 
@@ -90,7 +89,7 @@ impl Writer {
             background,
             shared,
             timeout: options.publish_timeout,
-            publishing: watch::Sender::new(0),
+            unfinished: watch::Sender::default(),
             unstarted,
         };
         writer.start();

@@ -119,6 +119,8 @@ impl Relay {
         }
         let mut all = Left::default();
         for outbox in outboxes {
+            // The application may have published while the lanes stopped.
+            let _ = timeout_at(deadline, outbox.publisher().drain()).await;
             let left = outbox.left().await;
             all =
                 Left { unrecorded: all.unrecorded + left.unrecorded, undelivered: all.undelivered + left.undelivered };
@@ -161,7 +163,8 @@ impl Outbox {
     }
 
     pub(crate) async fn left(&self) -> Left {
-        let mut left = Left { unrecorded: self.stats().queued + *self.writer.publishing.borrow(), undelivered: 0 };
+        let unrecorded = self.stats().queued + self.writer.unfinished.borrow().at_risk;
+        let mut left = Left { unrecorded, undelivered: 0 };
         if !self.store.is_durable()
             && let Ok(status) = self.status().await
         {
